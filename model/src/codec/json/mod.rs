@@ -1,0 +1,7 @@
+//! OTLP/JSON, converted to and from protobuf so that everything else knows one encoding.
+
+mod read;
+mod write;
+
+pub use self::read::to_protobuf;
+pub use self::write::from_protobuf;

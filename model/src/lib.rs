@@ -1,0 +1,20 @@
+//! What flows through spanway: the [`Batch`], its keys and values, the OTLP codecs, and the
+//! service that receivers hand requests to.
+
+mod batch;
+mod codec;
+mod consumer;
+mod id;
+mod key;
+mod value;
+mod wire;
+
+pub use batch::{
+    Attribute, Attributes, AttributesMut, Batch, Event, Handle, Link, Rejected, Scope, Span, SpanKind,
+    SpanMut,
+};
+pub use codec::{DecodeError, MaxDepth, Signal, json, repair};
+pub use consumer::{Accepted, Consumer, Export, Refusal};
+pub use id::{SpanContext, SpanId, TraceId};
+pub use key::{Key, Term, Vocabulary};
+pub use value::{Array, ArrayBuf, Kind, Value};
