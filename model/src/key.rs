@@ -79,6 +79,7 @@ keys! {
     LaminarCallerTrace = "lmnr.association.properties.metadata.caller_trace_id",
     LaminarCallerSpan = "lmnr.association.properties.metadata.caller_span_id",
     LaminarService = "lmnr.association.properties.metadata.service_name",
+    LaminarDebugSession = "lmnr.association.properties.metadata.rollout.session_id",
     LaminarCost = "gen_ai.usage.cost",
     LaminarInputCost = "gen_ai.usage.input_cost",
     LaminarOutputCost = "gen_ai.usage.output_cost",

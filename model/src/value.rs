@@ -1,5 +1,7 @@
 //! Attribute values, borrowed from the bytes that hold them.
 
+use std::borrow::Cow;
+
 use crate::wire::{self, BYTES, FIXED64, Reader, VARINT, tag};
 
 /// A value's type. Each discriminant is the tag of that field of `AnyValue`.
@@ -111,6 +113,15 @@ impl<'a> Value<'a> {
     pub fn as_str(self) -> Option<&'a str> {
         match self {
             Self::Str(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// A string as it is, or a number or boolean spelled out.
+    pub fn to_text(self) -> Option<Cow<'a, str>> {
+        match self {
+            Self::Str(text) => Some(text.into()),
+            Self::Bool(_) | Self::Int(_) | Self::Double(_) => Some(self.to_json().to_string().into()),
             _ => None,
         }
     }

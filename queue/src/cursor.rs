@@ -1,0 +1,132 @@
+//! What one reader has settled, and the small file that remembers it.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, SystemTime};
+
+use bytes::{Buf, BufMut};
+
+use crate::Position;
+use crate::folder::{Folder, escape, unescape};
+
+/// One sector, overwritten in place: the write is atomic, and needs no free space.
+const FILE_LEN: usize = 512;
+const MAX_SAVED_RANGES: usize = (FILE_LEN - 20) / 24;
+const EXTENSION: &str = ".cursor";
+const ORPHAN_EXTENSION: &str = ".orphan";
+pub const ORPHAN_LIFETIME: Duration = Duration::from_secs(7 * 86_400);
+
+/// Requests finish out of order, so what is settled is a prefix and some ranges past it.
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    pub floor: Position,
+    /// Sorted offset ranges that touch neither the floor nor each other.
+    ranges: Vec<(u64, Position)>,
+}
+
+impl Progress {
+    pub fn at(floor: Position) -> Self {
+        Self { floor, ranges: Vec::new() }
+    }
+
+    pub fn settle(&mut self, start: u64, end: Position) {
+        self.ranges.insert(self.ranges.partition_point(|range| range.0 < start), (start, end));
+        self.ranges.dedup_by(|next, range| {
+            let touches = next.0 <= range.1.offset;
+            range.1 = if touches { range.1.max(next.1) } else { range.1 };
+            touches
+        });
+        while self.ranges.first().is_some_and(|range| range.0 <= self.floor.offset) {
+            self.floor = self.floor.max(self.ranges.remove(0).1);
+        }
+    }
+
+    pub fn covers(&self, offset: u64) -> bool {
+        offset < self.floor.offset
+            || self.ranges.iter().any(|(start, end)| (*start..end.offset).contains(&offset))
+    }
+
+    pub fn furthest(&self) -> Position {
+        self.ranges.last().map_or(self.floor, |range| range.1)
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(FILE_LEN);
+        bytes.put_u64_le(self.floor.offset);
+        bytes.put_u64_le(self.floor.items);
+        for (start, end) in self.ranges.iter().take(MAX_SAVED_RANGES) {
+            bytes.put_u64_le(*start);
+            bytes.put_u64_le(end.offset);
+            bytes.put_u64_le(end.items);
+        }
+        bytes.resize(FILE_LEN - 4, 0);
+        bytes.put_u32_le(crc32fast::hash(&bytes));
+        bytes
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (mut body, checksum) = bytes.split_last_chunk().filter(|_| bytes.len() == FILE_LEN)?;
+        (crc32fast::hash(body) == u32::from_le_bytes(*checksum)).then_some(())?;
+        let position = |body: &mut &[u8]| Position { offset: body.get_u64_le(), items: body.get_u64_le() };
+        let floor = position(&mut body);
+        let ranges = (0..MAX_SAVED_RANGES).map(|_| (body.get_u64_le(), position(&mut body)));
+        Some(Self { floor, ranges: ranges.filter(|(start, end)| *start < end.offset).collect() })
+    }
+}
+
+/// `None` if the file is damaged or missing.
+pub fn read(folder: &Folder, reader: &str) -> Option<Progress> {
+    let (owned, orphaned) = file_names(reader);
+    Progress::decode(
+        &fs::read(folder.path().join(owned)).or_else(|_| fs::read(folder.path().join(orphaned))).ok()?,
+    )
+}
+
+/// The readers that have a cursor file.
+pub fn list(folder: &Folder) -> io::Result<Vec<String>> {
+    let reader =
+        |file: &String| file.strip_suffix(EXTENSION).or(file.strip_suffix(ORPHAN_EXTENSION)).map(unescape);
+    Ok(folder.file_names()?.iter().filter_map(reader).collect())
+}
+
+fn file_names(reader: &str) -> (String, String) {
+    (escape(reader) + EXTENSION, escape(reader) + ORPHAN_EXTENSION)
+}
+
+/// Marks a cursor as having no reader, and gives the time when that was first found.
+pub fn orphan(folder: &Folder, reader: &str) -> io::Result<SystemTime> {
+    let (owned, orphaned) = file_names(reader);
+    if fs::rename(folder.path().join(owned), folder.path().join(&orphaned)).is_ok() {
+        folder.open(&orphaned)?.set_modified(SystemTime::now())?;
+    }
+    fs::metadata(folder.path().join(orphaned))?.modified()
+}
+
+pub fn remove(folder: &Folder, reader: &str) {
+    let (owned, orphaned) = file_names(reader);
+    folder.remove(&owned);
+    folder.remove(&orphaned);
+}
+
+pub struct CursorFile(File);
+
+impl CursorFile {
+    /// Opens the reader's file, taking it back if it was orphaned.
+    pub fn open(folder: &Folder, reader: &str) -> io::Result<Self> {
+        let (owned, orphaned) = file_names(reader);
+        let _ = fs::rename(folder.path().join(orphaned), folder.path().join(&owned));
+        let file = folder.open(&owned)?;
+        file.set_len(FILE_LEN as u64)?;
+        Ok(Self(file))
+    }
+
+    /// Not synced: that survives a killed process, and after a power cut it only repeats spans.
+    pub fn save(&self, progress: &Progress) -> io::Result<()> {
+        self.0.write_all_at(&progress.encode(), 0)
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+}

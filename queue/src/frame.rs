@@ -1,0 +1,143 @@
+//! One commit as it stands in the log: a header, then its records.
+
+use bytes::{Buf, Bytes};
+
+pub const MAGIC: [u8; 4] = *b"\xf3SW1";
+pub const HEADER_LEN: usize = 28;
+pub const RECORD_HEADER_LEN: usize = 5;
+
+/// A place in a log: the bytes and the items (spans) that were committed before it. The
+/// difference of two positions counts a backlog, or a loss, without reading it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub offset: u64,
+    pub items: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// An OTLP request for the exporters.
+    Spans = 1,
+    /// Spans that wait for something.
+    Parked = 2,
+    /// The end of a wait. What left follows in the same commit, as `Spans`.
+    Release = 3,
+    /// Changes to what the processors remember.
+    State = 4,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    pub kind: Kind,
+    pub bytes: Bytes,
+}
+
+impl Record {
+    pub(crate) fn header(&self) -> [u8; RECORD_HEADER_LEN] {
+        let [a, b, c, d] = (self.bytes.len() as u32).to_le_bytes();
+        [self.kind as u8, a, b, c, d]
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Frame {
+    pub start: Position,
+    /// The number of items in its `Spans` records.
+    pub items: u32,
+    pub records: Vec<Record>,
+    body_len: u32,
+    body_crc: u32,
+}
+
+/// What lies at some offset of a segment.
+pub enum Decoded {
+    Frame(Frame),
+    /// A frame of this many bytes, if there are that many.
+    Needs(usize),
+    Invalid,
+}
+
+impl Frame {
+    pub fn new(records: Vec<Record>, items: u32) -> Self {
+        let body_len =
+            records.iter().map(|record| RECORD_HEADER_LEN + record.bytes.len()).sum::<usize>() as u32;
+        Self { items, records, body_len, ..Self::default() }
+    }
+
+    pub fn checksummed(mut self) -> Self {
+        let mut crc = crc32fast::Hasher::new();
+        for record in &self.records {
+            crc.update(&record.header());
+            crc.update(&record.bytes);
+        }
+        self.body_crc = crc.finalize();
+        self
+    }
+
+    pub fn len(&self) -> u64 {
+        HEADER_LEN as u64 + u64::from(self.body_len)
+    }
+
+    pub fn end(&self) -> Position {
+        Position {
+            offset: self.start.offset + self.len(),
+            items: self.start.items.saturating_add(self.items.into()),
+        }
+    }
+
+    pub fn payloads(&self) -> impl Iterator<Item = &Bytes> {
+        self.records.iter().filter(|record| record.kind == Kind::Spans).map(|record| &record.bytes)
+    }
+
+    /// The checksum covers the frame's offset too, so bytes inside a span cannot pass for a header.
+    pub fn header(&self) -> [u8; HEADER_LEN] {
+        let mut header = [0; HEADER_LEN];
+        header[..4].copy_from_slice(&MAGIC);
+        header[4..8].copy_from_slice(&self.body_len.to_le_bytes());
+        header[8..16].copy_from_slice(&self.start.items.to_le_bytes());
+        header[16..20].copy_from_slice(&self.items.to_le_bytes());
+        header[20..24].copy_from_slice(&self.body_crc.to_le_bytes());
+        let mut crc = crc32fast::Hasher::new();
+        crc.update(&header[..24]);
+        crc.update(&self.start.offset.to_le_bytes());
+        header[24..].copy_from_slice(&crc.finalize().to_le_bytes());
+        header
+    }
+
+    /// Reads the frame at the start of `bytes`, which lie at `offset` in the log.
+    pub fn decode(bytes: &Bytes, offset: u64) -> Decoded {
+        let Some(header) = bytes.first_chunk::<HEADER_LEN>() else { return Decoded::Needs(HEADER_LEN) };
+        let mut fields = &header[MAGIC.len()..];
+        let mut frame = Self {
+            body_len: fields.get_u32_le(),
+            start: Position { offset, items: fields.get_u64_le() },
+            items: fields.get_u32_le(),
+            body_crc: fields.get_u32_le(),
+            records: Vec::new(),
+        };
+        let len = frame.len() as usize;
+        if frame.header() != *header {
+            return Decoded::Invalid;
+        } else if bytes.len() < len {
+            return Decoded::Needs(len);
+        }
+        let body = bytes.slice(HEADER_LEN..len);
+        match (crc32fast::hash(&body) == frame.body_crc).then(|| records(body)).flatten() {
+            Some(records) => frame.records = records,
+            None => return Decoded::Invalid,
+        }
+        Decoded::Frame(frame)
+    }
+}
+
+fn records(mut body: Bytes) -> Option<Vec<Record>> {
+    let mut records = Vec::new();
+    while let Ok(number) = body.try_get_u8() {
+        let kind = [Kind::Spans, Kind::Parked, Kind::Release, Kind::State]
+            .into_iter()
+            .find(|&k| k as u8 == number)?;
+        let len = body.try_get_u32_le().ok()? as usize;
+        records.push(Record { kind, bytes: (len <= body.len()).then(|| body.split_to(len))? });
+    }
+    Some(records)
+}

@@ -1,0 +1,187 @@
+//! The writing side of a log: reserve room, take a ticket, commit.
+
+use std::io;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use tokio::sync::{oneshot, watch};
+
+use crate::folder::Folder;
+use crate::frame::Frame;
+use crate::shared::{Shared, State};
+use crate::writer::{Commit, Job, Writer};
+use crate::{Kind, Position, Record, snapshot};
+
+/// The least free space that counts as recovery from a failed write.
+const PROBE_BYTES: usize = 64 << 10;
+
+pub struct Log {
+    pub(crate) shared: Arc<Shared>,
+    writer: Option<JoinHandle<()>>,
+}
+
+/// Why a commit cannot be made now. Each cause can pass.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Unavailable {
+    #[error("the queue is full because {0} is behind")]
+    Full(String),
+    #[error("the queue cannot be written: {0}")]
+    Disk(String),
+    #[error("spanway is shutting down")]
+    Closed,
+}
+
+/// Counts failed writes. State that was built in an earlier epoch may hold changes that the log
+/// lost, and must be replayed again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Epoch(u64);
+
+impl Epoch {
+    pub(crate) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+impl Log {
+    pub(crate) fn start(name: &str, folder: Option<Folder>, state: State) -> io::Result<Self> {
+        let (jobs, inbox) = mpsc::channel();
+        let grew = watch::Sender::new(());
+        let shared = Arc::new(Shared { name: name.to_owned(), folder, state: state.into(), grew, jobs });
+        let writer = Writer::new(shared.clone());
+        let writer = std::thread::Builder::new().name("queue".into()).spawn(move || writer.run(inbox))?;
+        Ok(Self { shared, writer: Some(writer) })
+    }
+
+    pub fn is_durable(&self) -> bool {
+        self.shared.folder.is_some()
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.shared.state.lock().epoch
+    }
+
+    /// Whether writes are refused until a checkpoint succeeds.
+    pub fn is_failing(&self) -> bool {
+        self.shared.state.lock().failure.is_some()
+    }
+
+    /// The bytes in use, and the budget.
+    pub fn usage(&self) -> (u64, u64) {
+        let state = self.shared.state.lock();
+        (state.used(), state.max_bytes)
+    }
+
+    pub fn set_max_bytes(&self, max_bytes: u64) {
+        self.shared.state.lock().max_bytes = max_bytes.max(1);
+    }
+
+    /// Holds room for a commit. One request never needs more than a quarter of the budget to be
+    /// free, so that none is too large ever to be accepted.
+    pub fn reserve(&self, bytes: usize) -> Result<Reservation, Unavailable> {
+        let mut state = self.shared.state.lock();
+        let bytes = (bytes as u64).min(state.max_bytes / 4);
+        self.shared.make_room(&mut state, bytes)?;
+        Ok(Reservation { shared: self.shared.clone(), bytes })
+    }
+
+    /// Takes the next place in the log. Later commits wait for this one, so use it promptly.
+    pub fn ticket(&self, epoch: Epoch) -> Ticket {
+        let (slot, commit) = oneshot::channel();
+        let _ = self.shared.jobs.send(Job::Append(epoch, commit));
+        Ticket { slot, is_durable: self.is_durable() }
+    }
+
+    /// Gives the snapshot's records, then those committed since, less the `Spans`.
+    pub fn replay(&self, mut apply: impl FnMut(Record)) -> io::Result<()> {
+        let Some(folder) = &self.shared.folder else { return Ok(()) };
+        let snapshot = snapshot::load(folder)?.unwrap_or_default();
+        let segments = self.shared.state.lock().segments.clone();
+        let from = snapshot.start.offset;
+        snapshot.records.into_iter().for_each(&mut apply);
+        for segment in segments.into_iter().filter(|segment| segment.end > from) {
+            let mut scan = segment.scan(folder, from)?;
+            while let Some(frame) = scan.next_frame()? {
+                frame.records.into_iter().filter(|record| record.kind != Kind::Spans).for_each(&mut apply);
+            }
+        }
+        Ok(())
+    }
+
+    /// True once the log has grown by more than a snapshot costs, or needs one to free space.
+    pub fn wants_checkpoint(&self) -> bool {
+        let state = self.shared.state.lock();
+        let worthwhile = (state.snapshot_len * 8).max(state.segment_bytes()).min(state.max_bytes / 4);
+        self.is_durable() && (state.failure.is_some() || state.head.offset - state.snapshot_at >= worthwhile)
+    }
+
+    /// Saves `records` as the state at `position`. After a failed write, success reopens the log.
+    pub fn checkpoint(&self, position: Position, records: Vec<Record>) -> io::Result<()> {
+        let Some(folder) = &self.shared.folder else { return Ok(()) };
+        let saved = snapshot::save(folder, position, records);
+        let has_room = || {
+            let probed = folder.replace("probe", &[&[0xa5; PROBE_BYTES]]);
+            folder.remove("probe");
+            probed.is_ok()
+        };
+        let has_recovered = saved.is_ok() && self.is_failing() && has_room();
+        let mut state = self.shared.state.lock();
+        state.snapshot_is_stuck = saved.is_err();
+        match &saved {
+            Ok(len) => (state.snapshot_at, state.snapshot_len) = (position.offset, *len),
+            // Nothing may be committed on top of state that exists only in memory.
+            Err(error) => state.failure = Some(error.to_string()),
+        }
+        if has_recovered {
+            tracing::info!("the queue of {} can be written again", self.shared.name);
+            state.failure = None;
+        }
+        self.shared.expire_orphans(&mut state);
+        saved.map(drop)
+    }
+}
+
+impl Drop for Log {
+    /// Finishes the commits that were made.
+    fn drop(&mut self) {
+        let _ = self.shared.jobs.send(Job::Stop);
+        let _ = self.writer.take().map(JoinHandle::join);
+    }
+}
+
+pub struct Reservation {
+    shared: Arc<Shared>,
+    bytes: u64,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.shared.state.lock().reserved -= self.bytes;
+    }
+}
+
+pub struct Ticket {
+    slot: oneshot::Sender<Commit>,
+    is_durable: bool,
+}
+
+impl Ticket {
+    /// Commits the records together. `items` is the number of spans in those of kind `Spans`.
+    /// With no records it waits for the earlier commits, and fails if they did.
+    pub fn commit(self, records: Vec<Record>, items: u32, reservation: Option<Reservation>) -> Receipt {
+        let frame = Frame::new(records, items);
+        let frame = if self.is_durable { frame.checksummed() } else { frame };
+        let (reply, receipt) = oneshot::channel();
+        let _ = self.slot.send(Commit { frame, reservation, reply });
+        Receipt(receipt)
+    }
+}
+
+/// The commit goes ahead whether or not this is awaited.
+pub struct Receipt(oneshot::Receiver<Result<Position, Unavailable>>);
+
+impl Receipt {
+    /// The position after the commit, once it is synced.
+    pub async fn synced(self) -> Result<Position, Unavailable> {
+        self.0.await.unwrap_or(Err(Unavailable::Closed))
+    }
+}
