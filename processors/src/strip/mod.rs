@@ -1,0 +1,167 @@
+//! `strip`: only what is on the allow-list leaves, because frameworks put content under any key.
+
+mod names;
+mod policy;
+mod removed;
+mod shape;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use spanway_model::{Attributes, AttributesMut, Key, SpanMut};
+use spanway_settings::{Globs, ResourceMatch};
+
+use self::policy::{Place, Policy, Verdict};
+pub use self::removed::Removed;
+use crate::Work;
+use crate::dialect::{Role, Traits};
+use crate::lexicon::Lexicon;
+use crate::recognise::Identity;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct StripConfig {
+    /// More keys to let through. A glob never lets known content through; an exact key does.
+    pub allow: Globs,
+    /// Keys to remove whatever else is said of them.
+    pub deny: Globs,
+    /// Ordinary services, by resource attribute, that lose only known GenAI content.
+    pub except: ResourceMatch,
+    /// Keep known metadata only: no unknown numbers, no trace state, and rebuilt names.
+    pub strict: bool,
+}
+
+impl StripConfig {
+    /// What can get past it, in a few words, for the start-up summary.
+    pub fn describe(&self) -> String {
+        let mut parts =
+            vec![if self.strict { "known metadata only" } else { "metadata only, no content" }.to_owned()];
+        if !self.allow.is_empty() {
+            let keys: Vec<_> = self.allow.iter().map(ToString::to_string).collect();
+            parts.push(format!("also whatever is under {}", keys.join(", ")));
+        }
+        if !self.except.is_empty() {
+            parts.push(format!("all but GenAI content where {}", self.except));
+        }
+        parts.join("; ")
+    }
+}
+
+pub struct Strip {
+    config: StripConfig,
+    policy: Policy,
+}
+
+/// One request being stripped.
+struct Pass<'a> {
+    strip: &'a Strip,
+    lexicon: &'a Lexicon,
+    removed: Option<&'a mut Removed>,
+}
+
+impl Strip {
+    pub fn new(config: &StripConfig, lexicon: &mut Lexicon) -> anyhow::Result<Self> {
+        Ok(Self { config: config.clone(), policy: Policy::new(config, lexicon) })
+    }
+
+    pub fn apply(
+        &self,
+        Work { batch, facts, .. }: &mut Work,
+        lexicon: &Lexicon,
+        removed: Option<&mut Removed>,
+    ) {
+        let mut pass = Pass { strip: self, lexicon, removed };
+        let exempt: Vec<_> = batch.resources().map(|resource| self.is_exempt(resource)).collect();
+        for (index, &is_exempt) in exempt.iter().enumerate() {
+            pass.attributes(
+                batch.resource_mut(index),
+                Place { is_resource: true, is_exempt, ..Place::default() },
+            );
+        }
+        let exempt: Vec<_> = batch.scopes().map(|scope| exempt[scope.resource_index()]).collect();
+        for (index, &is_exempt) in exempt.iter().enumerate() {
+            pass.attributes(batch.scope_attributes_mut(index), Place { is_exempt, ..Place::default() });
+        }
+        for (index, facts) in facts.iter().enumerate() {
+            let is_exempt = exempt[batch.span(index).scope_index()];
+            pass.span(batch.span_mut(index), facts.identity, is_exempt);
+        }
+    }
+
+    fn is_exempt(&self, resource: Attributes) -> bool {
+        self.config.except.matches(|key| resource.named(key)?.value().to_text())
+    }
+}
+
+impl Pass<'_> {
+    fn span(&mut self, mut span: SpanMut, identity: Identity, is_exempt: bool) {
+        let place = Place {
+            dialects: identity.dialects,
+            is_resource: false,
+            is_exempt,
+            is_genai: identity.role != Role::Other || identity.has(Traits::DURABLE),
+            holds_arguments: identity.role == Role::Tool || identity.has(Traits::RECORDS_ARGUMENTS),
+        };
+        let had_path = span.view().attributes().has(Key::LaminarPath);
+        self.attributes(span.attributes(), place);
+        if had_path && !span.view().attributes().has(Key::LaminarPath) {
+            // Laminar cuts the ids to the length of the path, and would pick a wrong parent.
+            span.attributes().remove(Key::LaminarIdsPath);
+        }
+        let (events, links) = (span.view().events().len(), span.view().links().len());
+        for position in 0..events {
+            self.attributes(span.event_attributes(position), place);
+        }
+        for position in 0..links {
+            self.attributes(span.link_attributes(position), place);
+        }
+        if !is_exempt || place.is_genai {
+            span.set_status_message("");
+        }
+        if !is_exempt {
+            self.names(span, identity);
+        }
+    }
+
+    fn names(&self, mut span: SpanMut, identity: Identity) {
+        if identity.has(Traits::LOG_LINE) {
+            span.set_name("log");
+        } else if self.strip.config.strict
+            && let Some(name) = names::for_span(span.view(), identity, self.lexicon)
+        {
+            span.set_name(&name);
+        }
+        if self.strip.config.strict {
+            span.clear_trace_state();
+            let unknown =
+                span.view().events().enumerate().filter(|(_, event)| !names::is_known_event(event.name()));
+            let unknown: Vec<_> = unknown.map(|(position, _)| position).collect();
+            unknown.into_iter().for_each(|position| span.set_event_name(position, "event"));
+        }
+    }
+
+    #[inline]
+    fn attributes(&mut self, mut attributes: AttributesMut, place: Place) {
+        let (mut rewritten, mut kept) = (Vec::new(), 0);
+        attributes.retain(|attribute| {
+            let reason = match self.strip.policy.judge(attribute, place, self.lexicon) {
+                Verdict::Stays => None,
+                Verdict::Goes(reason) => Some(reason),
+                Verdict::Origin => match attribute.value().as_str().and_then(shape::origin) {
+                    Some(origin) => {
+                        rewritten.push((kept, origin));
+                        None
+                    }
+                    None => Some(policy::Reason::Shape),
+                },
+            };
+            if let (Some(reason), Some(removed)) = (reason, &mut self.removed) {
+                removed.count(attribute, reason);
+            }
+            kept += usize::from(reason.is_none());
+            reason.is_none()
+        });
+        for (position, value) in rewritten {
+            attributes.replace(position, &*value);
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The allow-list: what happens to one attribute, given where it stands.
+
+use spanway_model::{Attribute, Key, Kind};
+
+use super::StripConfig;
+use crate::dialect::{Content, Shape};
+use crate::lexicon::{Class, Dialects, Lexicon};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Stays,
+    /// Only the URL's origin stays.
+    Origin,
+    Goes(Reason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reason {
+    /// The key is known to hold content.
+    Content,
+    /// The key is not on the allow-list.
+    Unknown,
+    /// The key is metadata, but the value does not look like it.
+    Shape,
+    Denied,
+}
+
+/// What holds the attribute.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
+    pub dialects: Dialects,
+    pub is_resource: bool,
+    /// Its resource is listed under `except`.
+    pub is_exempt: bool,
+    /// An exception here can repeat a prompt, even in an exempt service.
+    pub is_genai: bool,
+    /// Even a number under an unknown key may be an argument.
+    pub holds_arguments: bool,
+}
+
+/// What the user's lists say of a key.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Listed {
+    #[default]
+    No,
+    Denied,
+    /// Allowed by its exact name, whatever it holds.
+    Named,
+    /// Allowed by a glob, which never reaches known content.
+    Matched,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Known {
+    class: Class,
+    owners: Dialects,
+    listed: Listed,
+}
+
+pub struct Policy {
+    config: StripConfig,
+    /// By term, so that a known key costs no matching.
+    known: Vec<Known>,
+}
+
+impl Policy {
+    pub fn new(config: &StripConfig, lexicon: &mut Lexicon) -> Self {
+        for key in config.allow.iter().chain(config.deny.iter()).filter_map(|glob| glob.exact()) {
+            lexicon.add(key);
+        }
+        let mut policy = Self { config: config.clone(), known: Vec::new() };
+        let known = |key: &str| {
+            let term = lexicon.vocabulary.look_up(key.as_bytes());
+            let entry = lexicon.entry(term);
+            let by_prefix =
+                lexicon.content_by_prefix(key.as_bytes()).filter(|_| entry.class == Class::Unknown);
+            // Paths repeat span names, which `strict` does not trust.
+            let is_path = entry.class == Class::Metadata(Shape::Line) || key == Key::LaminarIdsPath.name();
+            let class = if config.strict && is_path {
+                Class::Unknown
+            } else {
+                by_prefix.map_or(entry.class, Class::Content)
+            };
+            let is_count = class == Class::Metadata(Shape::Number) && lexicon.is_usage(term, key.as_bytes());
+            let listed = if is_count && !config.deny.names(key) { Listed::No } else { policy.listed(key) };
+            Known { class, owners: entry.owners, listed }
+        };
+        policy.known = lexicon.vocabulary.names().map(known).collect();
+        policy
+    }
+
+    fn listed(&self, key: &str) -> Listed {
+        match () {
+            () if self.config.deny.matches(key) => Listed::Denied,
+            () if self.config.allow.names(key) => Listed::Named,
+            () if self.config.allow.matches(key) => Listed::Matched,
+            () => Listed::No,
+        }
+    }
+
+    #[inline]
+    pub fn judge(&self, attribute: Attribute, place: Place, lexicon: &Lexicon) -> Verdict {
+        let Some(known) = self.known.get(attribute.term().index()) else {
+            let has_lists = !self.config.allow.is_empty() || !self.config.deny.is_empty();
+            let listed = if has_lists { self.listed(attribute.key()) } else { Listed::No };
+            return self.judge_unknown(attribute, listed, place, lexicon);
+        };
+        match (known.listed, known.class) {
+            (Listed::Denied, _) => Verdict::Goes(Reason::Denied),
+            (Listed::Named, _) => Verdict::Stays,
+            (_, Class::Metadata(shape)) if known.owners == 0 || known.owners & place.dialects != 0 => {
+                match shape {
+                    _ if place.is_exempt
+                        || (place.is_resource && !self.config.strict)
+                        || shape.fits(attribute) =>
+                    {
+                        Verdict::Stays
+                    }
+                    Shape::Url => Verdict::Origin,
+                    _ => Verdict::Goes(Reason::Shape),
+                }
+            }
+            (_, Class::Content(content)) => self.judge_content(content, place),
+            (listed, _) => self.judge_unknown(attribute, listed, place, lexicon),
+        }
+    }
+
+    fn judge_content(&self, content: Content, place: Place) -> Verdict {
+        let is_exempt =
+            place.is_exempt && !content.is_genai() && !(place.is_genai && content == Content::Errors);
+        if is_exempt { Verdict::Stays } else { Verdict::Goes(Reason::Content) }
+    }
+
+    fn judge_unknown(
+        &self,
+        attribute: Attribute,
+        listed: Listed,
+        place: Place,
+        lexicon: &Lexicon,
+    ) -> Verdict {
+        let key = attribute.key_bytes();
+        let is_plain_number = || {
+            let is_scalar = attribute.kind().is_scalar() || attribute.kind() == Kind::Empty;
+            is_scalar
+                && Shape::Word.fits_text(key)
+                && (!place.holds_arguments || lexicon.is_usage(attribute.term(), key))
+        };
+        let is_trusted = place.is_exempt || listed == Listed::Matched;
+        match lexicon.content_by_prefix(key) {
+            _ if listed == Listed::Denied => Verdict::Goes(Reason::Denied),
+            Some(content) => self.judge_content(content, place),
+            None if is_trusted || (!self.config.strict && (place.is_resource || is_plain_number())) => {
+                Verdict::Stays
+            }
+            None => Verdict::Goes(Reason::Unknown),
+        }
+    }
+}
