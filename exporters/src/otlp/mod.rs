@@ -1,0 +1,225 @@
+//! The `otlp_http` and `otlp_grpc` exporters, on which the vendors' exporters build.
+//!
+//! Both use one HTTP client. For gRPC it frames the one message itself, so that compression runs
+//! off the socket threads and at a level of our choosing.
+
+mod answer;
+mod compress;
+mod config;
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, TE};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use reqwest::redirect::Policy;
+use spanway_model::{Signal, json};
+use spanway_settings::{Endpoint, Secret};
+use url::Url;
+
+use self::answer::Answer;
+pub use self::config::{Compression, Connection, Encoding, Headers};
+use crate::{ExportError, Exporter, PartialSuccess};
+
+const MAX_ANSWER_BYTES: usize = 4 << 20;
+const GRPC_HEADER_LEN: usize = 5;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    #[default]
+    Http,
+    Grpc,
+}
+
+pub struct Otlp {
+    client: reqwest::Client,
+    protocol: Protocol,
+    config: Connection,
+    /// One for each of [`Signal::ALL`].
+    urls: [Option<Url>; 3],
+    headers: HeaderMap,
+    /// Words to hide if a backend repeats them in an answer.
+    secrets: Vec<Secret>,
+    /// What to check when the backend refuses our credentials.
+    pub(crate) key_hint: &'static str,
+}
+
+impl Otlp {
+    pub fn new(protocol: Protocol, config: Connection, signals: &[Signal]) -> anyhow::Result<Self> {
+        let mut urls = [None, None, None];
+        for &signal in signals {
+            urls[signal as usize] = Some(url(protocol, &config, signal)?);
+        }
+        let uses_tls = urls.iter().flatten().any(|url| url.scheme() == "https");
+        let mut tls = config.tls.build(uses_tls)?;
+        let mut client = reqwest::Client::builder()
+            .user_agent(concat!("spanway/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(Duration::from_secs(10))
+            .redirect(Policy::custom(follow_within_origin));
+        tls.alpn_protocols = vec![b"h2".into()];
+        if protocol == Protocol::Grpc {
+            ensure!(config.encoding == Encoding::Proto, "encoding: gRPC carries only proto");
+            client = client.http2_prior_knowledge().http2_keep_alive_interval(Duration::from_secs(300));
+            // A plain HTTP proxy cannot carry HTTP/2.
+            client = if uses_tls { client } else { client.no_proxy() };
+        } else {
+            tls.alpn_protocols.push(b"http/1.1".into());
+        }
+        if config.ignores_proxies {
+            client = client.no_proxy();
+        }
+        if let Some(proxy) = &config.proxy_url {
+            client =
+                client.proxy(reqwest::Proxy::all(proxy.expose()).ok().context("proxy_url is not a URL")?);
+        }
+        let (headers, secrets) = headers(protocol, &config)?;
+        let client = client.tls_backend_preconfigured(tls).build()?;
+        Ok(Self { client, protocol, config, urls, headers, secrets, key_hint: "its headers or auth" })
+    }
+
+    async fn attempt(&self, signal: Signal, body: Bytes) -> Result<PartialSuccess, ExportError> {
+        let url =
+            self.urls[signal as usize].clone().ok_or_else(|| ExportError::try_later("it has no endpoint"))?;
+        let response = self.client.post(url).headers(self.headers.clone()).body(body).send().await;
+        let response = response.map_err(|error| self.unreachable(error.without_url()))?;
+        let (head, body) = http::Response::from(response).into_parts();
+        // An HTTP status stands whatever becomes of the body, so a success is never sent again.
+        let (trailers, body) = match Limited::new(body, MAX_ANSWER_BYTES).collect().await {
+            Ok(body) => (body.trailers().cloned().unwrap_or_default(), body.to_bytes()),
+            Err(_) => Default::default(),
+        };
+        let answer = Answer { exporter: self, status: head.status, headers: head.headers, body };
+        if self.protocol == Protocol::Grpc { answer.grpc(&trailers) } else { answer.http() }
+    }
+
+    fn unreachable(&self, error: reqwest::Error) -> ExportError {
+        let error = anyhow::Error::from(error);
+        let cause = error.root_cause().to_string();
+        let hint = match cause.to_lowercase() {
+            cause if cause.contains("certificate") => "; check tls.ca_file, tls.cert_file and the host name",
+            cause if cause.contains("corrupt message") => {
+                "; if the backend has no TLS, use http:// or tls.insecure"
+            }
+            _ => "",
+        };
+        ExportError::try_later(format!("cannot reach {}: {cause}{hint}", self.destination()))
+    }
+}
+
+impl Exporter for Otlp {
+    fn destination(&self) -> String {
+        let show = |url: &Url| {
+            let path = if self.protocol == Protocol::Grpc { " (gRPC)" } else { url.path() };
+            format!("{}{path}", url.origin().ascii_serialization())
+        };
+        self.urls.iter().flatten().next().map(show).unwrap_or_default()
+    }
+
+    fn server(&self) -> Option<Endpoint> {
+        let url = self.urls.iter().flatten().next()?;
+        Some(Endpoint::new(url.host_str()?.trim_matches(['[', ']']), url.port_or_known_default()?))
+    }
+
+    fn encode(&self, signal: Signal, mut request: Bytes) -> anyhow::Result<Bytes> {
+        let Connection { compression, compression_params, encoding, .. } = self.config;
+        if encoding == Encoding::Json {
+            let mut text = Vec::with_capacity(request.len() * 2);
+            json::from_protobuf(signal, &request, &mut text)?;
+            request = text.into();
+        }
+        let is_grpc = self.protocol == Protocol::Grpc;
+        if !is_grpc && compression == Compression::None {
+            return Ok(request);
+        }
+        let mut body = vec![0; if is_grpc { GRPC_HEADER_LEN } else { 0 }];
+        compression.compress(compression_params.level, is_grpc, &request, &mut body)?;
+        if is_grpc {
+            let len = u32::try_from(body.len() - GRPC_HEADER_LEN)?;
+            body[0] = (compression != Compression::None).into();
+            body[1..GRPC_HEADER_LEN].copy_from_slice(&len.to_be_bytes());
+        }
+        Ok(body.into())
+    }
+
+    fn send(&self, signal: Signal, body: Bytes) -> BoxFuture<'_, Result<PartialSuccess, ExportError>> {
+        Box::pin(self.attempt(signal, body))
+    }
+}
+
+fn url(protocol: Protocol, config: &Connection, signal: Signal) -> anyhow::Result<Url> {
+    let parse = |key: &str, text: &str| {
+        let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.with_context(|| format!("{key}: expected a URL that begins with http:// or https://"))
+    };
+    let own = [&config.traces_endpoint, &config.logs_endpoint, &config.metrics_endpoint][signal as usize];
+    if let Some(own) = own {
+        ensure!(protocol == Protocol::Http, "{signal}_endpoint is for HTTP; gRPC takes only endpoint");
+        return parse(&format!("{signal}_endpoint"), own);
+    }
+    let example = if protocol == Protocol::Grpc { "collector:4317" } else { "http://collector:4318" };
+    let endpoint = config
+        .endpoint
+        .as_deref()
+        .with_context(|| format!("endpoint is missing; set it to, say, {example}"))?;
+    let mut url = match protocol {
+        Protocol::Grpc if !endpoint.starts_with("http://") && !endpoint.starts_with("https://") => {
+            let address = endpoint.trim_start_matches("dns:///");
+            ensure!(address.contains(':'), "endpoint: expected host:port, such as {example}");
+            parse("endpoint", &format!("{}://{address}", if config.tls.insecure { "http" } else { "https" }))?
+        }
+        _ => parse("endpoint", endpoint)?,
+    };
+    let base = url.path().trim_end_matches('/').to_owned();
+    match protocol {
+        Protocol::Grpc => url.set_path(signal.grpc_path()),
+        Protocol::Http if base.ends_with("/v1/traces") => {
+            bail!("endpoint ends in /v1/traces, which would be added again; drop it, or use traces_endpoint")
+        }
+        Protocol::Http => url.set_path(&(base + signal.http_path())),
+    }
+    Ok(url)
+}
+
+fn headers(protocol: Protocol, config: &Connection) -> anyhow::Result<(HeaderMap, Vec<Secret>)> {
+    let token = config
+        .auth
+        .iter()
+        .filter_map(|auth| Some((&auth.credential.header, auth.credential.values.first()?)));
+    let (mut headers, mut secrets) = (HeaderMap::new(), Vec::new());
+    for (name, secret) in config.headers.0.iter().map(|(name, secret)| (name, secret)).chain(token) {
+        let name: HeaderName =
+            name.parse().ok().context("headers: a name has characters that header names cannot")?;
+        let value = HeaderValue::from_str(secret.expose());
+        let mut value =
+            value.ok().with_context(|| format!("headers.{name}: the value has a line break or the like"))?;
+        value.set_sensitive(true);
+        headers.insert(name, value);
+        secrets.extend(secret.expose().split(' ').next_back().map(Secret::new));
+    }
+    let (media, encoding_header) = match (protocol, config.encoding) {
+        (Protocol::Grpc, _) => ("application/grpc", HeaderName::from_static("grpc-encoding")),
+        (Protocol::Http, Encoding::Proto) => ("application/x-protobuf", CONTENT_ENCODING),
+        (Protocol::Http, Encoding::Json) => ("application/json", CONTENT_ENCODING),
+    };
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(media));
+    headers.extend(config.compression.name().map(|name| (encoding_header, HeaderValue::from_static(name))));
+    headers.extend((protocol == Protocol::Grpc).then_some((TE, HeaderValue::from_static("trailers"))));
+    Ok((headers, secrets))
+}
+
+/// Other redirects would drop the body, or take credentials and spans somewhere else.
+fn follow_within_origin(attempt: reqwest::redirect::Attempt) -> reqwest::redirect::Action {
+    let keeps_body =
+        matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
+    let is_same_origin =
+        attempt.previous().first().is_some_and(|first| first.origin() == attempt.url().origin());
+    if keeps_body && is_same_origin && attempt.previous().len() < 5 {
+        attempt.follow()
+    } else {
+        attempt.stop()
+    }
+}

@@ -1,0 +1,147 @@
+//! One request, from its head to its answer.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_ENCODING;
+use http::request::Parts;
+use http::{Method, Request};
+use metrics::{Counter, counter};
+use spanway_model::{Accepted, Consumer, Export, MaxDepth, Refusal, Signal, json};
+use spanway_settings::ByteSize;
+use tokio::runtime::Handle;
+use tower::ServiceExt;
+
+use super::answer::{self, Failure, Protocol, Response};
+use super::body::{Budget, Encoding, Held, Lingering};
+use super::grpc;
+
+/// Up to about a millisecond of work stays on the socket's thread, where it is cheapest.
+const INLINE_BYTES: usize = 2 << 20;
+const INLINE_JSON_BYTES: usize = 256 << 10;
+
+pub struct Handler {
+    pub receiver: String,
+    pub consumer: Consumer,
+    pub workers: Handle,
+    pub budget: Budget,
+    pub max_bytes: ByteSize,
+    pub max_depth: MaxDepth,
+    pub timeout: Duration,
+    /// The user's own path for each of [`Signal::ALL`].
+    pub paths: [Option<String>; 3],
+    /// By signal, for HTTP and for gRPC.
+    pub meters: [[OnceLock<Meters>; 2]; 3],
+}
+
+pub struct Meters {
+    accepted: Counter,
+    refused: Counter,
+    failed: Counter,
+}
+
+impl Handler {
+    pub async fn handle(self: Arc<Self>, request: Request<Lingering>) -> Response {
+        let protocol = Protocol::of(request.headers());
+        self.try_handle(protocol, request).await.unwrap_or_else(|failure| failure.respond(protocol))
+    }
+
+    async fn try_handle(
+        self: Arc<Self>,
+        protocol: Protocol,
+        request: Request<Lingering>,
+    ) -> Result<Response, Failure> {
+        let (head, body) = request.into_parts();
+        let signal = self.route(protocol, &head)?;
+        let encoding = Encoding::named(head.headers.get(CONTENT_ENCODING))?;
+        let (mut held, slack) =
+            (self.budget.hold(), if protocol == Protocol::Grpc { grpc::FRAME_HEADER_LEN } else { 0 });
+        let body = tokio::time::timeout(self.timeout, body.read(self.max_bytes, slack, &mut held));
+        let body = body.await.map_err(|_| Failure::TooSlow)??;
+
+        let is_compressed =
+            encoding != Encoding::Identity || (protocol == Protocol::Grpc && grpc::is_compressed(&body));
+        let inline_bytes = if protocol == Protocol::Json { INLINE_JSON_BYTES } else { INLINE_BYTES };
+        let workers = (is_compressed || body.len() > inline_bytes).then(|| self.workers.clone());
+        let work = async move {
+            if protocol == Protocol::Grpc {
+                return Ok(grpc::serve(&self, signal, head, body, held).await);
+            }
+            let mut body = encoding.decompress(body, self.max_bytes)?;
+            held.grow_to(body.len())?;
+            if protocol == Protocol::Json && !body.is_empty() {
+                body = json::to_protobuf(signal, &body, self.max_depth).map_err(Refusal::from)?.into();
+            }
+            Ok(answer::http_success(protocol, signal, &self.export(protocol, signal, body, held).await?))
+        };
+        match workers {
+            Some(workers) => {
+                workers.spawn(work).await.map_err(|_| Failure::Busy("spanway is shutting down".into()))?
+            }
+            None => work.await,
+        }
+    }
+
+    fn route(&self, protocol: Protocol, head: &Parts) -> Result<Signal, Failure> {
+        let path = head.uri.path().trim_end_matches('/');
+        let serves = |signal: &Signal| match protocol {
+            Protocol::Grpc => path == signal.grpc_path(),
+            // The traces variable is used as typed, so it often has no path, or has it twice.
+            _ => {
+                path.ends_with(signal.http_path())
+                    || (path.is_empty() && *signal == Signal::Traces)
+                    || self.paths[*signal as usize]
+                        .as_ref()
+                        .is_some_and(|own| own.trim_matches('/') == path.trim_matches('/'))
+            }
+        };
+        let signal = Signal::ALL.into_iter().find(serves);
+        let signal = signal.ok_or_else(|| {
+            Failure::NotFound("nothing is served at this path; send traces to /v1/traces".into())
+        })?;
+        if head.method != Method::POST {
+            Err(Failure::WrongMethod)
+        } else if protocol == Protocol::Unknown {
+            Err(Failure::Unsupported("Content-Type must be application/x-protobuf or application/json"))
+        } else {
+            Ok(signal)
+        }
+    }
+
+    /// `held` is given back once the pipelines are done with the body.
+    pub async fn export(
+        &self,
+        protocol: Protocol,
+        signal: Signal,
+        body: Bytes,
+        mut held: Held,
+    ) -> Result<Accepted, Failure> {
+        held.grow_to(body.len())?;
+        let outcome = self.consumer.clone().oneshot(Export { signal, body, max_depth: self.max_depth }).await;
+        let meters = self.meters(protocol == Protocol::Grpc, signal);
+        match &outcome {
+            Ok(accepted) => {
+                meters.accepted.increment(accepted.items);
+                meters.failed.increment(accepted.rejected);
+                if let Some(message) = accepted.message.as_ref().filter(|_| accepted.rejected > 0) {
+                    tracing::warn!("{message}");
+                }
+            }
+            Err(Refusal::Busy { items, .. }) => meters.refused.increment(*items),
+            Err(_) => {}
+        }
+        Ok(outcome?)
+    }
+
+    fn meters(&self, is_grpc: bool, signal: Signal) -> &Meters {
+        self.meters[signal as usize][usize::from(is_grpc)].get_or_init(|| {
+            let labels = [
+                ("receiver", self.receiver.clone()),
+                ("transport", if is_grpc { "grpc" } else { "http" }.into()),
+            ];
+            let meter = |outcome| counter!(format!("otelcol_receiver_{outcome}_{}", signal.items()), &labels);
+            Meters { accepted: meter("accepted"), refused: meter("refused"), failed: meter("failed") }
+        })
+    }
+}

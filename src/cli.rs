@@ -1,0 +1,72 @@
+//! The command line.
+
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+
+use crate::config::{self, Source};
+use crate::service::{self, Plan, Runtimes};
+use crate::{demo, logging};
+
+/// A pipeline for AI-agent traces: links runs, prices model calls, strips content and fans out.
+///
+/// With no command it runs, until SIGTERM or Ctrl-C.
+#[derive(Parser)]
+#[command(version)]
+pub struct Cli {
+    /// The pipeline's YAML [default: ./pipeline.yaml, or else the built-in copy]
+    #[arg(short, long, global = true, value_name = "FILE", env = "SPANWAY_CONFIG")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Send sample runs through a real pipeline, and print them
+    Demo {
+        /// Keep running afterwards
+        #[arg(long)]
+        stay: bool,
+    },
+    /// Write the built-in pipeline.yaml, to edit
+    Init,
+    /// Check the YAML, and say what each exporter can receive
+    Validate,
+}
+
+impl Cli {
+    pub fn run(self) -> anyhow::Result<()> {
+        let source = Source::find(self.config.clone());
+        match self.command {
+            None => {
+                let config = source.load()?;
+                logging::init(config.logs);
+                Runtimes::new()?.run(|workers| service::run(source, config, workers))
+            }
+            Some(Command::Demo { stay }) => Runtimes::new()?.run(|workers| demo::run(stay, workers)),
+            Some(Command::Init) => init(self.config),
+            Some(Command::Validate) => Runtimes::new()?.run(|workers| async move {
+                let plan = Plan::new(source.load()?, &workers).with_context(|| source.to_string())?;
+                let lines = [plan.describe(Clone::clone), plan.config.notes.clone()].concat();
+                Ok(writeln!(io::stdout(), "{source} is valid\n{}", lines.join("\n"))?)
+            }),
+        }
+    }
+}
+
+fn init(path: Option<PathBuf>) -> anyhow::Result<()> {
+    let path = path.unwrap_or_else(|| config::DEFAULT_PATH.into());
+    let mut file =
+        OpenOptions::new().write(true).create_new(true).open(&path).map_err(|error| match error.kind() {
+            io::ErrorKind::AlreadyExists => {
+                anyhow::anyhow!("{} exists; move it, or name another with --config", path.display())
+            }
+            _ => anyhow::Error::from(error).context(format!("cannot write {}", path.display())),
+        })?;
+    file.write_all(config::BUILT_IN.as_bytes())?;
+    Ok(writeln!(io::stdout(), "wrote {}", path.display())?)
+}

@@ -1,0 +1,129 @@
+//! One entry of `service.pipelines`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, ensure};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use spanway_model::Signal;
+use spanway_processors::ChainConfig;
+use spanway_settings::{ByteSize, Duration, present};
+
+use super::components::{Components, Processor, check_id, type_of};
+use super::node::{Node, suggest};
+
+/// A request's tables take about this many times its bytes, at worst.
+const MEMORY_PER_BYTE: u64 = 4;
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Listing {
+    receivers: Vec<String>,
+    /// Without this key, the pipeline gets dedupe, link, usage, error_type and strip.
+    #[serde(deserialize_with = "present")]
+    processors: Option<Vec<String>>,
+    exporters: Vec<String>,
+    /// Lets the pipeline run without `strip`, so that prompts reach its exporters and the disk.
+    allow_content: bool,
+}
+
+pub struct PipelineConfig {
+    pub name: String,
+    pub signal: Signal,
+    pub receivers: Vec<String>,
+    pub chain: ChainConfig,
+    pub exporters: Vec<String>,
+    /// What a `batch` processor says: the time to wait for more, and the most items.
+    pub batching: Option<(Duration, u64)>,
+}
+
+impl PipelineConfig {
+    pub(super) fn read(name: String, node: Node, components: &mut Components) -> anyhow::Result<Self> {
+        let path = node.path.clone();
+        check_id(&name, &path)?;
+        let signal = [Signal::Traces].into_iter().find(|signal| signal.name() == type_of(&name));
+        let signal =
+            signal.with_context(|| format!("{path}: unknown signal{}", suggest(&name, ["traces"])))?;
+        let Listing { receivers, processors, exporters, allow_content } = node.parse()?;
+        ensure!(!receivers.is_empty(), "{path}.receivers: list at least one, such as [otlp]");
+        ensure!(!exporters.is_empty(), "{path}.exporters: list at least one, such as [debug]");
+        defined(&path, "receivers", &receivers, &components.receivers)?;
+        defined(&path, "exporters", &exporters, &components.exporters)?;
+        let processors = match processors {
+            Some(ids) => {
+                defined(&path, "processors", &ids, &components.processors)?.into_iter().cloned().collect()
+            }
+            None => default_processors(components),
+        };
+        let mut pipeline =
+            Self { name, signal, receivers, chain: ChainConfig::default(), exporters, batching: None };
+        for processor in processors {
+            ensure!(
+                pipeline.add(processor, components),
+                "{path}.processors: two are of the same type; keep one"
+            );
+        }
+        ensure!(
+            pipeline.chain.strip.is_some() || allow_content,
+            "{path}.processors: without strip, prompts would reach the exporters; add strip to the list, or set \
+             allow_content: true on this pipeline"
+        );
+        Ok(pipeline)
+    }
+
+    /// False if it has one of that type already.
+    fn add(&mut self, processor: Processor, components: &mut Components) -> bool {
+        let chain = &mut self.chain;
+        match processor {
+            Processor::Dedupe(config) => chain.dedupe.replace(config).is_none(),
+            Processor::Link(config) => chain.link.replace(config).is_none(),
+            Processor::Usage(config) => chain.usage.replace(*config).is_none(),
+            Processor::ErrorType(config) => chain.error_type.replace(config).is_none(),
+            Processor::Strip(config) => chain.strip.replace(config).is_none(),
+            Processor::Batch(batch) => self
+                .batching
+                .replace((batch.timeout.unwrap_or(Duration::millis(200)), batch.send_batch_max_size))
+                .is_none(),
+            Processor::MemoryLimiter(limiter) => {
+                let own = components.receivers.iter_mut().filter(|(id, _)| self.receivers.contains(id));
+                for (_, receiver) in own.filter(|_| limiter.limit_mib > 0) {
+                    let limit = &mut receiver.limits.max_bytes_in_flight.0;
+                    *limit = (ByteSize::mib(limiter.limit_mib).0 / MEMORY_PER_BYTE).min(*limit);
+                }
+                true
+            }
+        }
+    }
+}
+
+/// The five, each with the settings that the file gives under its bare name, if any.
+fn default_processors(components: &Components) -> Vec<Processor> {
+    let defaults = [
+        ("dedupe", Processor::Dedupe(Default::default())),
+        ("link", Processor::Link(Default::default())),
+        ("usage", Processor::Usage(Default::default())),
+        ("error_type", Processor::ErrorType(Default::default())),
+        ("strip", Processor::Strip(Default::default())),
+    ];
+    defaults
+        .into_iter()
+        .map(|(id, default)| components.processors.get(id).cloned().unwrap_or(default))
+        .collect()
+}
+
+/// The components that a list names, from the top-level section of the same key.
+pub fn defined<'a, T>(
+    path: &str,
+    key: &str,
+    ids: &[String],
+    section: &'a BTreeMap<String, T>,
+) -> anyhow::Result<Vec<&'a T>> {
+    let find = |(position, id): (usize, &String)| {
+        ensure!(!ids[..position].contains(id), "{path}.{key}: {id} is listed twice");
+        section.get(id).with_context(|| {
+            let defined = suggest(id, section.keys().map(String::as_str));
+            format!("{path}.{key}: {id} is not defined; add `{id}:` under the top-level {key}{defined}")
+        })
+    };
+    ids.iter().enumerate().map(find).collect()
+}

@@ -1,0 +1,217 @@
+//! Runs a configuration: opens its ports and queues, follows reloads, and drains at the end.
+
+mod catalog;
+mod pipeline;
+mod plan;
+mod runtime;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use futures_util::future::join_all;
+use metrics_exporter_prometheus::PrometheusBuilder;
+use spanway_console::{Admin, Door};
+use spanway_queue::{OpenError, Store};
+use spanway_receivers::otlp::Listener;
+use spanway_settings::Endpoint;
+use tokio::runtime::Handle;
+use tokio::time::{Instant, timeout_at};
+
+use self::pipeline::Running;
+pub use self::plan::Plan;
+pub use self::runtime::{Runtimes, Signal, Signals};
+use crate::config::{Config, Source, Storage};
+
+pub async fn run(source: Source, config: Config, workers: Handle) -> anyhow::Result<()> {
+    // Before any port opens, so that whoever sees one open can stop us cleanly.
+    let mut signals = Signals::listen()?;
+    let start = async { Service::start(Plan::new(config, &workers)?) };
+    let mut service = start.await.with_context(|| source.to_string())?;
+    while signals.next().await == Signal::Reload {
+        let reload = async { service.reload(Plan::new(source.load()?, &workers)?).await };
+        match reload.await {
+            Ok(()) => tracing::info!("reloaded {source}"),
+            Err(error) => tracing::error!("cannot reload, so nothing has changed: {error:#}"),
+        }
+    }
+    tokio::select! {
+        () = service.stop() => {}
+        () = signals.stop() => tracing::warn!("stopping at once"),
+    }
+    Ok(())
+}
+
+pub struct Service {
+    /// By the path of the key that sets the endpoint, with that key's value.
+    listeners: Vec<(String, Endpoint, Listener)>,
+    pipelines: BTreeMap<String, Running>,
+    admin: Arc<Admin>,
+    doors: Vec<(String, Endpoint, Door)>,
+    storage: Storage,
+    drain_timeout: Duration,
+    /// Last, so that the folder stays locked until the logs have closed.
+    store: Store,
+}
+
+impl Service {
+    pub fn start(plan: Plan) -> anyhow::Result<Self> {
+        let metrics = PrometheusBuilder::new().install_recorder()?;
+        let admin = Arc::new(Admin::new(metrics));
+        // Ports come first: a second copy on the same machine should hear of the port, then of the folder.
+        let listeners = bind_receivers(&plan, &[])?;
+        for (key, endpoint, door) in &plan.config.doors {
+            let (sockets, bound) = endpoint.bind().map_err(|error| cannot_listen(key, endpoint, &error))?;
+            spanway_console::serve(&admin, door, sockets)?;
+            tracing::info!("{key}: http://{bound}");
+        }
+        let Config { storage, doors, drain_timeout, .. } = &plan.config;
+        let mut service = Self {
+            store: open_store(storage)?,
+            listeners: Vec::new(),
+            pipelines: BTreeMap::new(),
+            admin,
+            doors: doors.clone(),
+            storage: storage.clone(),
+            drain_timeout: *drain_timeout,
+        };
+        service.apply(plan, listeners)?;
+        service.admin.set_ready(true);
+        Ok(service)
+    }
+
+    /// The first receiver port whose key has `protocol` in it.
+    pub fn endpoint(&self, protocol: &str) -> Option<&Endpoint> {
+        self.listeners
+            .iter()
+            .find(|(key, ..)| key.contains(protocol))
+            .map(|(.., listener)| listener.endpoint())
+    }
+
+    async fn reload(&mut self, plan: Plan) -> anyhow::Result<()> {
+        ensure!(
+            plan.config.storage.directory == self.storage.directory,
+            "service.storage: moving it needs a restart"
+        );
+        ensure!(
+            plan.config.doors == self.doors,
+            "service.admin and health_check: changing them needs a restart"
+        );
+        let listeners = bind_receivers(&plan, &self.listeners)?;
+        (self.storage, self.drain_timeout) = (plan.config.storage.clone(), plan.config.drain_timeout);
+        let removed = self.apply(plan, listeners)?;
+        stop_pipelines(removed, Instant::now() + self.drain_timeout).await;
+        Ok(())
+    }
+
+    /// Puts a plan in force, and gives the pipelines that it has no place for. All that can fail
+    /// comes before the first change.
+    fn apply(
+        &mut self,
+        plan: Plan,
+        mut listeners: Vec<(String, Endpoint, Listener)>,
+    ) -> anyhow::Result<Vec<Running>> {
+        let share = self.storage.max_size.0 / plan.pipelines.len() as u64;
+        let mut next = BTreeMap::new();
+        for planned in plan.pipelines.iter().filter(|planned| !self.pipelines.contains_key(&planned.name)) {
+            let opened = Running::open(planned, &self.store, share)
+                .map_err(|error| cannot_store(&self.storage, error.into()));
+            next.insert(planned.name.clone(), opened?);
+        }
+        for planned in &plan.pipelines {
+            next.extend(self.pipelines.remove_entry(&planned.name));
+            if let Some(running) = next.get_mut(&planned.name) {
+                running.update(planned, &self.store, share);
+            }
+        }
+        let removed = std::mem::replace(&mut self.pipelines, next);
+        let names: Vec<_> = self.pipelines.keys().chain(removed.keys()).map(String::as_str).collect();
+        if let Err(error) = self.store.retain_pipelines(&names) {
+            tracing::warn!("cannot look for the queues of removed pipelines: {error}");
+        }
+
+        listeners.append(&mut self.listeners);
+        for receiver in &plan.receivers {
+            let own = plan.pipelines.iter().filter(|planned| planned.receivers.contains(&receiver.id));
+            receiver.inlet.set_pipelines(
+                own.filter_map(|planned| Some(self.pipelines.get(&planned.name)?.pipeline())).collect(),
+            );
+            for (key, door) in receiver.doors() {
+                let Some(position) = listeners.iter().position(|(_, endpoint, _)| *endpoint == door.endpoint)
+                else {
+                    continue;
+                };
+                let (_, endpoint, mut listener) = listeners.remove(position);
+                listener.start(door);
+                self.listeners.push((key, endpoint, listener));
+            }
+        }
+        let mut bound = self.listeners.iter().map(|(.., listener)| listener.endpoint().clone());
+        plan.describe(|endpoint| bound.next().unwrap_or_else(|| endpoint.clone()))
+            .iter()
+            .for_each(|line| tracing::info!("{line}"));
+        plan.config.notes.iter().for_each(|note| tracing::warn!("{note}"));
+        Ok(removed.into_values().collect())
+    }
+
+    /// Stops accepting, releases waiting spans, and delivers what it can in time.
+    pub async fn stop(mut self) {
+        let deadline = Instant::now() + self.drain_timeout;
+        self.admin.set_ready(false);
+        // Slow senders get a part of the time, so that most is left for delivery.
+        let closing = join_all(self.listeners.drain(..).map(|(.., listener)| listener.close()));
+        let _ = tokio::time::timeout(self.drain_timeout / 4, closing).await;
+        stop_pipelines(std::mem::take(&mut self.pipelines).into_values().collect(), deadline).await;
+    }
+}
+
+async fn stop_pipelines(mut pipelines: Vec<Running>, deadline: Instant) {
+    let _ = timeout_at(deadline, join_all(pipelines.iter_mut().map(Running::drain))).await;
+    pipelines.iter().for_each(Running::report_backlog);
+}
+
+/// Binds the plan's receiver ports, but for those that are `open` already.
+fn bind_receivers(
+    plan: &Plan,
+    open: &[(String, Endpoint, Listener)],
+) -> anyhow::Result<Vec<(String, Endpoint, Listener)>> {
+    let mut open: Vec<_> = open.iter().map(|(_, endpoint, _)| endpoint).collect();
+    let mut bound = Vec::new();
+    for (key, door) in plan.receivers.iter().flat_map(plan::PlannedReceiver::doors) {
+        if let Some(position) = open.iter().position(|endpoint| **endpoint == door.endpoint) {
+            open.swap_remove(position);
+            continue;
+        }
+        let listener = Listener::bind(door).map_err(|error| cannot_listen(&key, &door.endpoint, &error))?;
+        bound.push((key, door.endpoint.clone(), listener));
+    }
+    Ok(bound)
+}
+
+fn cannot_listen(key: &str, endpoint: &Endpoint, error: &io::Error) -> anyhow::Error {
+    if error.kind() != io::ErrorKind::AddrInUse {
+        return anyhow!("{key}: cannot listen on {endpoint}: {error}");
+    }
+    let variable =
+        ["grpc", "http"].into_iter().find(|name| key.contains(name)).unwrap_or("admin").to_uppercase();
+    anyhow!(
+        "{key}: {endpoint} is already in use, perhaps by a Collector or another spanway; choose another port \
+         there, or with the shipped pipeline.yaml set SPANWAY_{variable}=localhost:{}",
+        endpoint.port().saturating_add(10)
+    )
+}
+
+fn open_store(storage: &Storage) -> anyhow::Result<Store> {
+    let Some(directory) = &storage.directory else { return Ok(Store::memory()) };
+    Store::open(directory).map_err(|error| cannot_store(storage, error))
+}
+
+fn cannot_store(storage: &Storage, error: OpenError) -> anyhow::Error {
+    anyhow!(
+        "service.storage: cannot keep the queue in {}: {error}; set service.storage.directory to a folder of its \
+         own that it can write, or `storage: memory` to do without a disk",
+        storage.directory.clone().unwrap_or_default().display()
+    )
+}

@@ -1,0 +1,207 @@
+//! A configuration with every component built and checked, and nothing opened yet.
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use spanway_engine::Inlet;
+use spanway_exporters::debug::Debug;
+use spanway_exporters::file::FileExporter;
+use spanway_exporters::laminar::Laminar;
+use spanway_exporters::otlp::Otlp;
+use spanway_exporters::{DeliveryConfig, Exporter, OnFull};
+use spanway_model::Signal;
+use spanway_processors::{Chain, ChainConfig};
+use spanway_queue::Retention;
+use spanway_receivers::otlp::{Door, Receiver};
+use spanway_settings::Endpoint;
+use tokio::runtime::Handle;
+
+use super::catalog;
+use crate::config::{Config, ExporterConfig, ExporterKind};
+
+pub struct Plan {
+    pub config: Config,
+    pub receivers: Vec<PlannedReceiver>,
+    pub pipelines: Vec<PlannedPipeline>,
+}
+
+pub struct PlannedReceiver {
+    pub id: String,
+    pub inlet: Inlet,
+    receiver: Receiver,
+}
+
+pub struct PlannedPipeline {
+    pub name: String,
+    pub signal: Signal,
+    pub receivers: Vec<String>,
+    pub config: ChainConfig,
+    pub chain: Arc<Chain>,
+    /// Those that are on.
+    pub exporters: Vec<PlannedExporter>,
+}
+
+pub struct PlannedExporter {
+    pub id: String,
+    pub exporter: Arc<dyn Exporter>,
+    pub delivery: DeliveryConfig,
+    pub retention: Retention,
+}
+
+impl PlannedReceiver {
+    /// Each port, with the key that sets its endpoint.
+    pub fn doors(&self) -> impl Iterator<Item = (String, &Door)> {
+        self.receiver
+            .ports
+            .iter()
+            .map(|door| (format!("receivers.{}.protocols.{}.endpoint", self.id, door.protocol), door))
+    }
+}
+
+impl Plan {
+    pub fn new(mut config: Config, workers: &Handle) -> anyhow::Result<Self> {
+        let mut receivers = Vec::new();
+        for (id, own) in &config.receivers {
+            let inlet = Inlet::default();
+            let receiver = Receiver::new(id, own, inlet.consumer(), workers)
+                .with_context(|| format!("receivers.{id}"))?;
+            receivers.push(PlannedReceiver { id: id.clone(), inlet, receiver });
+        }
+        let mut exporters = Vec::new();
+        for (id, own) in &config.exporters {
+            let pipelines = config.pipelines.iter().filter(|pipeline| pipeline.exporters.contains(id));
+            let signals: Vec<_> = pipelines.map(|pipeline| pipeline.signal).collect();
+            match build_exporter(id, own, &signals).with_context(|| format!("exporters.{id}"))? {
+                Some(exporter) => exporters.push((id, exporter, own)),
+                None => config.notes.push(format!(
+                    "exporters.{id} is off: it found no key in api_key, LMNR_PROJECT_API_KEY or lmnr-cli's pi-extension.json"
+                )),
+            }
+        }
+        let mut pipelines = Vec::new();
+        for pipeline in &config.pipelines {
+            let plan_exporter = |(id, exporter, own): &(&String, Arc<dyn Exporter>, &ExporterConfig)| {
+                let mut delivery = own.delivery.clone();
+                pipeline
+                    .batching
+                    .into_iter()
+                    .for_each(|(wait, items)| delivery.batch_by_default(wait, items));
+                let retention = match (&own.kind, delivery.on_full) {
+                    (ExporterKind::Debug(_), _) => Retention::Transient,
+                    (_, OnFull::Refuse) => Retention::Refuse,
+                    (_, OnFull::DropOldest) => Retention::DropOldest,
+                };
+                PlannedExporter { id: (*id).clone(), exporter: exporter.clone(), delivery, retention }
+            };
+            let own =
+                pipeline.exporters.iter().filter_map(|id| exporters.iter().find(|(known, ..)| *known == id));
+            pipelines.push(PlannedPipeline {
+                name: pipeline.name.clone(),
+                signal: pipeline.signal,
+                receivers: pipeline.receivers.clone(),
+                config: pipeline.chain.clone(),
+                chain: catalog::build_chain(&pipeline.chain)?.into(),
+                exporters: own.map(plan_exporter).collect(),
+            });
+        }
+        let plan = Self { config, receivers, pipelines };
+        plan.check_for_loops().map(|()| plan)
+    }
+
+    /// An exporter may feed another pipeline's receiver, but nothing may lead back to its own.
+    fn check_for_loops(&self) -> anyhow::Result<()> {
+        let target = |exporter: &PlannedExporter| {
+            let server = exporter.exporter.server()?;
+            self.receivers
+                .iter()
+                .find(|receiver| receiver.doors().any(|(_, door)| door.endpoint.is_reached_by(&server)))
+        };
+        for (pipeline, exporter) in
+            self.pipelines.iter().flat_map(|own| own.exporters.iter().map(move |to| (own, to)))
+        {
+            let mut reached: Vec<_> = target(exporter).into_iter().collect();
+            for _ in &self.pipelines {
+                let fed = self
+                    .pipelines
+                    .iter()
+                    .filter(|own| reached.iter().any(|receiver| own.receivers.contains(&receiver.id)));
+                let further: Vec<_> = fed.flat_map(|own| &own.exporters).filter_map(target).collect();
+                reached.extend(further);
+                reached.sort_by_key(|receiver| &receiver.id);
+                reached.dedup_by_key(|receiver| &receiver.id);
+            }
+            if let Some(receiver) = reached.iter().find(|receiver| pipeline.receivers.contains(&receiver.id))
+            {
+                let hint =
+                    if exporter.id.starts_with("laminar") { " (it defaults to LMNR_BASE_URL)" } else { "" };
+                bail!(
+                    "exporters.{}.endpoint: {} leads back to spanway's own receiver {}, so spans would loop; set it \
+                     to the backend's address{hint}, or move the receiver to another port",
+                    exporter.id,
+                    exporter.exporter.destination(),
+                    receiver.id
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Where to send spans, and what each exporter can receive. `bound` gives each port's real endpoint.
+    pub fn describe(&self, mut bound: impl FnMut(&Endpoint) -> Endpoint) -> Vec<String> {
+        let mut lines = Vec::new();
+        lines.push(match &self.config.storage.directory {
+            Some(folder) => format!("queue: up to {} in {}", self.config.storage.max_size, folder.display()),
+            None => "queue: in memory, so what is not delivered at a stop is lost".to_owned(),
+        });
+        for pipeline in &self.pipelines {
+            let content = pipeline.config.describe();
+            for PlannedExporter { id, exporter, delivery, .. } in &pipeline.exporters {
+                let only = if delivery.only.is_empty() {
+                    String::new()
+                } else {
+                    format!(", only where {}", delivery.only)
+                };
+                lines.push(format!(
+                    "{} -> {id} ({}{only}): {content}",
+                    pipeline.name,
+                    exporter.destination()
+                ));
+            }
+            if pipeline.exporters.is_empty() {
+                lines.push(format!("{} -> nowhere: all its exporters are off", pipeline.name));
+            }
+        }
+        for (receiver, (_, door)) in
+            self.receivers.iter().flat_map(|own| own.doors().map(move |door| (own, door)))
+        {
+            let (endpoint, scheme) = (bound(&door.endpoint), if door.uses_tls() { "https" } else { "http" });
+            let host =
+                if ["0.0.0.0", "::"].contains(&endpoint.host()) { "localhost" } else { endpoint.host() };
+            let path = if door.protocol == "http" { Signal::Traces.http_path() } else { "" };
+            lines.push(format!(
+                "{} receives {} on {endpoint}: OTEL_EXPORTER_OTLP_TRACES_ENDPOINT={scheme}://{}{path}",
+                receiver.id,
+                door.protocol,
+                Endpoint::new(host, endpoint.port())
+            ));
+        }
+        lines
+    }
+}
+
+/// `None` if it is off.
+fn build_exporter(
+    id: &str,
+    config: &ExporterConfig,
+    signals: &[Signal],
+) -> anyhow::Result<Option<Arc<dyn Exporter>>> {
+    Ok(Some(match config.kind.clone() {
+        ExporterKind::Otlp(protocol, connection) => Arc::new(Otlp::new(protocol, connection, signals)?),
+        ExporterKind::Laminar(config, connection) => {
+            let Some(settings) = config.resolve(id.contains('/'))? else { return Ok(None) };
+            Arc::new(Laminar::new(&settings, connection, signals)?)
+        }
+        ExporterKind::File(config) => Arc::new(FileExporter::new(config)?),
+        ExporterKind::Debug(config) => Arc::new(Debug::new(&config)),
+    }))
+}
