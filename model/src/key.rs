@@ -44,6 +44,7 @@ keys! {
     CacheWriteTokens = "gen_ai.usage.cache_creation.input_tokens",
     ReasoningTokens = "gen_ai.usage.reasoning.output_tokens",
     Cost = "gen_ai.usage.cost_usd",
+    Currency = "gen_ai.usage.cost.currency",
 
     CostSource = "spanway.cost.source",
     InputCost = "spanway.cost.input_usd",

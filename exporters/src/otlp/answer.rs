@@ -53,9 +53,7 @@ impl Answer<'_> {
         let Some(status) = tonic::Status::from_header_map(trailers)
             .or_else(|| tonic::Status::from_header_map(&self.headers))
         else {
-            let unanswered =
-                || ExportError::try_later("the backend gave no gRPC status; is this its gRPC port?");
-            return Err(self.http().err().unwrap_or_else(unanswered));
+            return Err(ExportError::try_later("the backend gave no gRPC status; is this its gRPC port?"));
         };
         let said = format!("the backend answered {:?}{}", status.code(), self.quote(status.message()));
         let retry = status.get_details_retry_info();

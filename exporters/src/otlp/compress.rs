@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::anyhow;
+use anyhow::Context;
 use libdeflater::{CompressionLvl, Compressor};
 
 use super::config::Compression;
@@ -32,12 +32,20 @@ impl Compression {
             Self::None => out.extend_from_slice(plain),
             Self::Gzip | Self::Deflate => {
                 let mut compressor = Compressor::new(CompressionLvl::new(level.min(12)).unwrap_or_default());
-                let mut packed = vec![0; compressor.gzip_compress_bound(plain.len())];
-                let len = match self {
-                    Self::Gzip => compressor.gzip_compress(plain, &mut packed),
-                    _ => compressor.zlib_compress(plain, &mut packed),
-                };
-                out.extend_from_slice(&packed[..len.map_err(|error| anyhow!("{error}"))?]);
+                let start = out.len();
+                // Spans nearly always shrink to a quarter, and clearing room for the worst case is slow.
+                let packed = [plain.len() / 4 + 1024, compressor.gzip_compress_bound(plain.len())]
+                    .into_iter()
+                    .find_map(|room| {
+                        out.resize(start + room, 0);
+                        let pack = if self == Self::Gzip {
+                            Compressor::gzip_compress
+                        } else {
+                            Compressor::zlib_compress
+                        };
+                        pack(&mut compressor, plain, &mut out[start..]).ok()
+                    });
+                out.truncate(start + packed.context("the compressor ran out of room")?);
             }
             Self::Zstd => out.extend(zstd::bulk::compress(plain, level)?),
             Self::Snappy if is_grpc => {

@@ -93,7 +93,11 @@ impl Otlp {
             Err(_) => Default::default(),
         };
         let answer = Answer { exporter: self, status: head.status, headers: head.headers, body };
-        if self.protocol == Protocol::Grpc { answer.grpc(&trailers) } else { answer.http() }
+        if self.protocol == Protocol::Grpc && head.status.is_success() {
+            answer.grpc(&trailers)
+        } else {
+            answer.http()
+        }
     }
 
     fn unreachable(&self, error: reqwest::Error) -> ExportError {

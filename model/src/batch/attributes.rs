@@ -199,6 +199,9 @@ impl Store {
     /// Appends a `KeyValue` up to its payload, which the caller must append next.
     #[inline]
     fn begin_pair(&mut self, tag: u32, key: &[u8], term: Term, kind: Kind, payload_len: u32) -> AttributeRow {
+        if self.arena.capacity() == 0 {
+            self.arena.reserve(self.source.len().clamp(1 << 10, 1 << 17));
+        }
         let (start, before) = (self.end(), self.arena.len());
         let key_at = put_pair_header(&mut self.arena, tag, key, kind, payload_len as usize);
         let field = Extent { start, len: (self.arena.len() - before) as u32 + payload_len };

@@ -22,8 +22,9 @@ pub fn build(source: &Bytes, vocabulary: &Vocabulary, max_depth: MaxDepth) -> Op
     // Typical sizes, capped so that one huge prompt does not reserve tables to match.
     let expected = |bytes_each: usize| source.len().min(1 << 19) / bytes_each;
     let batch = Batch {
-        store: Store { source: source.clone(), arena: Vec::new(), rows: Table::with_capacity(expected(20)) },
+        store: Store { source: source.clone(), arena: Vec::new(), rows: Table::with_capacity(expected(12)) },
         spans: Vec::with_capacity(expected(300)),
+        events: Table::with_capacity(expected(300)),
         ..Batch::default()
     };
     let mut indexer = Indexer { batch, vocabulary, max_depth: max_depth.get() };

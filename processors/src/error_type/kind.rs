@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
 /// Each kind with its signs, the most telling kinds first. Signs are matched in text that is
 /// reduced to lower-case letters and digits, so one covers `RateLimitError` and `rate limit`.
@@ -38,7 +38,7 @@ static SIGNS: LazyLock<Signs> = LazyLock::new(|| {
     let each = KINDS.iter().enumerate();
     let (signs, kinds): (Vec<_>, _) =
         each.flat_map(|(kind, (_, signs))| signs.split_whitespace().map(move |sign| (sign, kind))).unzip();
-    Signs { matcher: AhoCorasick::new(signs).ok(), kinds }
+    Signs { matcher: AhoCorasick::builder().kind(Some(AhoCorasickKind::DFA)).build(signs).ok(), kinds }
 });
 
 pub fn is_listed(kind: &str) -> bool {
@@ -57,13 +57,17 @@ pub fn classify<'a>(texts: impl Iterator<Item = &'a str> + Clone, http: Option<u
         "server_error" => *kind == "overloaded",
         _ => false,
     };
-    told.find(refines).or(Some(first))
+    let may_refine = ["invalid_request", "rate_limit", "server_error"].contains(&first);
+    may_refine.then(|| told.find(refines)).flatten().or(Some(first))
 }
 
 fn by_signs(text: &str) -> Option<&'static str> {
-    let letters = text.bytes().take(TELLING_BYTES).filter(u8::is_ascii_alphanumeric);
-    let letters: Vec<_> = letters.map(|byte| byte.to_ascii_lowercase()).collect();
-    let found = SIGNS.matcher.as_ref()?.find_overlapping_iter(&letters);
+    let (mut letters, mut len) = ([0; TELLING_BYTES], 0);
+    for byte in text.bytes().take(TELLING_BYTES) {
+        letters[len] = byte | 0x20;
+        len += usize::from(byte.is_ascii_alphanumeric());
+    }
+    let found = SIGNS.matcher.as_ref()?.find_overlapping_iter(&letters[..len]);
     found.map(|sign| SIGNS.kinds[sign.pattern().as_usize()]).min().map(|kind| KINDS[kind].0)
 }
 

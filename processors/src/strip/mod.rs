@@ -96,10 +96,10 @@ impl Pass<'_> {
     fn span(&mut self, mut span: SpanMut, identity: Identity, is_exempt: bool) {
         let place = Place {
             dialects: identity.dialects,
-            is_resource: false,
             is_exempt,
             is_genai: identity.role != Role::Other || identity.has(Traits::DURABLE),
             holds_arguments: identity.role == Role::Tool || identity.has(Traits::RECORDS_ARGUMENTS),
+            ..Place::default()
         };
         let had_path = span.view().attributes().has(Key::LaminarPath);
         self.attributes(span.attributes(), place);
@@ -141,6 +141,7 @@ impl Pass<'_> {
 
     #[inline]
     fn attributes(&mut self, mut attributes: AttributesMut, place: Place) {
+        let place = Place { wants_reason: self.removed.is_some(), ..place };
         let (mut rewritten, mut kept) = (Vec::new(), 0);
         attributes.retain(|attribute| {
             let reason = match self.strip.policy.judge(attribute, place, self.lexicon) {

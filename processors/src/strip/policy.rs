@@ -36,6 +36,7 @@ pub struct Place {
     pub is_genai: bool,
     /// Even a number under an unknown key may be an argument.
     pub holds_arguments: bool,
+    pub wants_reason: bool,
 }
 
 /// What the user's lists say of a key.
@@ -146,7 +147,9 @@ impl Policy {
                 && (!place.holds_arguments || lexicon.is_usage(attribute.term(), key))
         };
         let is_trusted = place.is_exempt || listed == Listed::Matched;
-        match lexicon.content_by_prefix(key) {
+        let may_stay = is_trusted || (!self.config.strict && (place.is_resource || is_plain_number()));
+        // What goes anyway needs no search, unless the reason is wanted.
+        match (may_stay || place.wants_reason).then(|| lexicon.content_by_prefix(key)).flatten() {
             _ if listed == Listed::Denied => Verdict::Goes(Reason::Denied),
             Some(content) => self.judge_content(content, place),
             None if is_trusted || (!self.config.strict && (place.is_resource || is_plain_number())) => {

@@ -139,7 +139,7 @@ fn search(own: &Option<Arc<Calculator>>, provider: &str, model: &str) -> Option<
         .into_iter()
         .chain(hosts)
         .chain([id(prefix)])
-        .filter(|name| !name.is_empty());
+        .filter(|name| !["", "litellm"].contains(name));
     let mut providers = hosts.map(Some).chain([None]).chain(MAKERS.map(Some));
     providers.find_map(|provider| spellings.iter().find_map(|model| attempt(provider, model)))
 }

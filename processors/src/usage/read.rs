@@ -108,8 +108,7 @@ impl Reader<'_> {
             .and_then(Source::named)
             .and_then(|source| Cost::from_parts(parts, source));
         let positive = |parts| Cost::from_parts(parts, Source::Reported).filter(|cost| cost.total > 0.0);
-        let in_dollars =
-            span.attributes().named("gen_ai.usage.cost.currency").is_none_or(|name| name.payload() == b"USD");
+        let in_dollars = span.text(Key::Currency).is_none_or(|name| name == "USD");
         let reported = positive(parts)
             .filter(|_| in_dollars)
             .or_else(|| positive(json::costs(payload(Field::CostJson)?)));
