@@ -175,7 +175,8 @@ impl Turn {
     pub fn finish(mut self, chain: &Chain, observer: Option<&dyn Observer>) -> Commit {
         self.unfinished.iter_mut().for_each(|work| chain.finish(work, self.removed.as_mut()));
         let mut commit = Commit { records: self.records, items: 0 };
-        for work in self.finished.iter().chain(&self.unfinished) {
+        for work in self.finished.iter_mut().chain(&mut self.unfinished) {
+            chain.amend(work);
             let (request, items) = work.encode_leaving();
             if items == 0 {
                 continue;

@@ -30,8 +30,8 @@ async fn accept(pipelines: Arc<[Arc<Pipeline>]>, export: Export) -> Result<Accep
     let pipelines: Vec<_> = pipelines.iter().filter(|pipeline| pipeline.signal() == export.signal).collect();
     // Every pipeline must have room before any of them changes, or a retry would repeat spans.
     let staged = pipelines.iter().map(|pipeline| pipeline.stage(&export)).collect::<Result<Vec<_>, _>>()?;
-    let first = &staged.first().ok_or(Refusal::NoPipeline(export.signal))?.work.batch;
-    let (items, rejected) = (first.len() as u64, first.rejected());
+    let first = &staged.first().ok_or(Refusal::NoPipeline(export.signal))?.work;
+    let (items, rejected) = (first.items() as u64, first.batch.rejected());
     let mut accepted = Accepted {
         items,
         rejected: rejected.spans,

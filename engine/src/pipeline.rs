@@ -109,16 +109,16 @@ impl Pipeline {
 
     pub(crate) fn stage(&self, export: &Export) -> Result<Staged, Refusal> {
         let chain = self.chain();
-        let work = chain.read(export.body.clone(), export.max_depth)?;
+        let work = chain.read_signal(export.signal, export.body.clone(), export.max_depth)?;
         let reservation = self.log.reserve(export.body.len()).map_err(|cause| {
             self.checkpoint_is_due.notify_one();
-            busy(cause, work.batch.len() as u64)
+            busy(cause, work.items() as u64)
         })?;
         Ok(Staged { chain, work, reservation })
     }
 
     pub(crate) fn commit(&self, Staged { chain, work, reservation }: Staged) -> Result<Committed, Refusal> {
-        let items = work.batch.len() as u64;
+        let items = work.items() as u64;
         let wants_removed = self.observer.read().as_ref().is_some_and(|observer| observer.wants_removed());
         let mut live = self.live().map_err(|cause| busy(cause, items))?;
         let turn = live.engine.accept(&chain, work, now(), wants_removed.then(Removed::default));

@@ -8,6 +8,7 @@ mod delivery;
 mod exporter;
 pub mod file;
 pub mod laminar;
+pub mod langfuse;
 pub mod otlp;
 
 pub use self::delivery::{Delivery, DeliveryConfig, Health, OnFull, Phase, Route};

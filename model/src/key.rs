@@ -72,6 +72,10 @@ keys! {
     PiSubmissionStatus = "status",
     PiReportType = "type",
 
+    LangfuseType = "langfuse.observation.type",
+    LangfuseUsage = "langfuse.observation.usage_details",
+    LangfuseCost = "langfuse.observation.cost_details",
+
     LaminarType = "lmnr.span.type",
     LaminarPath = "lmnr.span.path",
     LaminarIdsPath = "lmnr.span.ids_path",

@@ -13,7 +13,7 @@ pub use batch::{
     Attribute, Attributes, AttributesMut, Batch, Event, Handle, Link, Rejected, Scope, Span, SpanKind,
     SpanMut,
 };
-pub use codec::{DecodeError, MaxDepth, Signal, json, repair};
+pub use codec::{DecodeError, MaxDepth, Signal, items, json, repair};
 pub use consumer::{Accepted, Consumer, Export, Refusal};
 pub use id::{SpanContext, SpanId, TraceId};
 pub use key::{Key, Term, Vocabulary};

@@ -66,9 +66,9 @@ pub enum Value<'a> {
 }
 
 impl<'a> Value<'a> {
-    /// Reads a payload that indexing has validated.
+    /// Reads the payload of an [`Attribute`](crate::Attribute).
     #[inline]
-    pub(crate) fn decode(kind: Kind, payload: &'a [u8]) -> Self {
+    pub fn decode(kind: Kind, payload: &'a [u8]) -> Self {
         let mut reader = Reader::new(payload);
         match kind {
             Kind::Empty => Self::Empty,

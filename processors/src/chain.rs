@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
-use spanway_model::{Batch, DecodeError, MaxDepth};
+use spanway_model::{Batch, DecodeError, MaxDepth, Signal, items};
 
+use crate::amend::{Amend, AmendConfig};
 use crate::lexicon::Lexicon;
 use crate::link::Link;
 use crate::recognise::{Fields, Identity};
@@ -27,9 +28,16 @@ pub struct ChainConfig {
     pub usage: Option<UsageConfig>,
     pub error_type: Option<ErrorTypeConfig>,
     pub strip: Option<StripConfig>,
+    /// These run last, in this order.
+    pub amend: Vec<AmendConfig>,
 }
 
 impl ChainConfig {
+    /// Whether known content can reach the pipeline's exporters.
+    pub fn keeps_content(&self) -> bool {
+        self.strip.as_ref().is_none_or(|strip| !strip.keep.is_empty())
+    }
+
     /// What can reach the pipeline's exporters, in a few words.
     pub fn describe(&self) -> String {
         self.strip
@@ -45,6 +53,7 @@ pub struct Chain {
     usage: Option<Counter>,
     names_errors: bool,
     strip: Option<Strip>,
+    amend: Vec<Amend>,
 }
 
 impl Chain {
@@ -60,6 +69,7 @@ impl Chain {
             usage: usage.transpose().context("processors.usage")?,
             names_errors: config.error_type.is_some(),
             strip: strip.transpose().context("processors.strip")?,
+            amend: config.amend.iter().map(Amend::new).collect::<Result<_, _>>()?,
             lexicon,
         })
     }
@@ -84,7 +94,7 @@ impl Chain {
     pub fn read(&self, body: Bytes, max_depth: MaxDepth) -> Result<Work, DecodeError> {
         let digest = self.dedupe.as_ref().map(|_| dedupe::digest(&body));
         let batch = Batch::parse(body, &self.lexicon.vocabulary, max_depth)?;
-        let mut work = Work { batch, facts: Vec::new(), forest: Forest::default(), digest };
+        let mut work = Work { batch, facts: Vec::new(), forest: Forest::default(), digest, other: None };
         let needs_forest = self.link.is_some() || self.usage.is_some();
         if needs_forest || self.names_errors || self.strip.is_some() {
             work.facts = self.read_spans(&mut work.batch);
@@ -95,12 +105,27 @@ impl Chain {
         Ok(work)
     }
 
+    /// Stage one for any signal. Logs and metrics need no other.
+    pub fn read_signal(&self, signal: Signal, body: Bytes, max_depth: MaxDepth) -> Result<Work, DecodeError> {
+        if signal == Signal::Traces {
+            return self.read(body, max_depth);
+        }
+        let request = self.process_other(signal, &body, max_depth)?;
+        let other = Some((items::count(signal, &request) as usize, request.into()));
+        let digest = self.dedupe.as_ref().map(|_| dedupe::digest(&body));
+        Ok(Work { batch: Batch::default(), facts: Vec::new(), forest: Forest::default(), digest, other })
+    }
+
     fn read_spans(&self, batch: &mut Batch) -> Vec<Facts> {
         let scopes: Vec<_> = batch.scopes().map(|scope| Identity::of_scope(&self.lexicon, scope)).collect();
         let mut usage = self.usage.as_ref().map(|usage| usage.reader(batch));
         let mut fields = Fields::default();
         let indices = 0..batch.len();
         let read_span = |index| {
+            // Before anything remembers the user.
+            if let Some(users) = self.strip.as_ref().and_then(|strip| strip.users.as_ref()) {
+                users.apply(&mut batch.span_mut(index).attributes(), &self.lexicon);
+            }
             let span = batch.span(index);
             let identity = scopes[span.scope_index()].of_span(&self.lexicon, span, &mut fields);
             if let Some(link) = &self.link {
@@ -142,6 +167,15 @@ impl Chain {
         if let Some(strip) = &self.strip {
             strip.apply(work, &self.lexicon, removed);
         }
+    }
+
+    /// The operator's own edits. They come after parking, since they must happen exactly once.
+    pub fn amend(&self, work: &mut Work) {
+        self.amend.iter().for_each(|amend| amend.apply(&mut work.batch, &self.lexicon.vocabulary));
+    }
+
+    pub(crate) fn denies(&self, key: &str) -> bool {
+        self.strip.as_ref().is_some_and(|strip| strip.config.deny.matches(key))
     }
 
     /// Says what the operator should know of the traffic so far. `is_final` is for shutdown.

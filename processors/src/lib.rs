@@ -3,6 +3,7 @@
 //! A processor does no I/O and never holds a span: it marks the span as waiting, and keeps what it
 //! must remember in a [`State`], whose changes the engine stores.
 
+mod amend;
 mod chain;
 mod dedupe;
 mod dialect;
@@ -12,11 +13,13 @@ mod lexicon;
 mod link;
 mod memory;
 mod recognise;
+mod signals;
 mod state;
 mod strip;
 mod usage;
 mod work;
 
+pub use self::amend::{AmendConfig, AttributesConfig, ResourceConfig};
 pub use self::chain::{Chain, ChainConfig};
 pub use self::dedupe::DedupeConfig;
 pub use self::error_type::ErrorTypeConfig;

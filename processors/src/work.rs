@@ -18,6 +18,8 @@ pub struct Work {
     pub(crate) forest: Forest,
     /// The request's hash, if `dedupe` is on.
     pub(crate) digest: Option<u128>,
+    /// In place of spans: the number of log records or data points, and their finished request.
+    pub(crate) other: Option<(usize, Bytes)>,
 }
 
 /// What the read stage found out about a span.
@@ -46,6 +48,11 @@ impl Facts {
 }
 
 impl Work {
+    /// The number of spans, log records or data points.
+    pub fn items(&self) -> usize {
+        self.other.as_ref().map_or(self.batch.len(), |(items, _)| *items)
+    }
+
     /// For spans that come back from being parked: how long each has waited.
     pub fn set_waited(&mut self, waited: impl Iterator<Item = Duration>) {
         self.facts.iter_mut().zip(waited).for_each(|(facts, waited)| facts.waited = waited);
@@ -63,6 +70,9 @@ impl Work {
 
     /// The spans that do not wait, as a request, and their number.
     pub fn encode_leaving(&self) -> (Bytes, usize) {
+        if let Some((items, request)) = &self.other {
+            return (request.clone(), *items);
+        }
         match self.waiting().count() {
             0 => (self.batch.encode(), self.batch.len()),
             waiting => {

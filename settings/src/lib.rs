@@ -42,6 +42,11 @@ macro_rules! no_effect {
     };
 }
 
+/// An environment variable, unless it is blank.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
 /// For a key whose empty body means "on, with defaults", where serde would read `None`.
 pub fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,

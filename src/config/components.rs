@@ -7,8 +7,8 @@ use anyhow::{Context, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use spanway_exporters::otlp::{Connection, Protocol};
-use spanway_exporters::{DeliveryConfig, debug, file, laminar};
-use spanway_processors::{DedupeConfig, ErrorTypeConfig, LinkConfig, StripConfig, UsageConfig};
+use spanway_exporters::{DeliveryConfig, debug, file, laminar, langfuse};
+use spanway_processors::{AmendConfig, DedupeConfig, ErrorTypeConfig, LinkConfig, StripConfig, UsageConfig};
 use spanway_receivers::otlp;
 use spanway_settings::{Credential, Duration, Endpoint, NoEffect, Secret, no_effect};
 
@@ -27,7 +27,8 @@ pub enum Processor {
     Link(LinkConfig),
     Usage(Box<UsageConfig>),
     ErrorType(ErrorTypeConfig),
-    Strip(StripConfig),
+    Strip(Box<StripConfig>),
+    Amend(AmendConfig),
     Batch(Batch),
     MemoryLimiter(MemoryLimiter),
 }
@@ -42,6 +43,7 @@ pub struct ExporterConfig {
 pub enum ExporterKind {
     Otlp(Protocol, Connection),
     Laminar(laminar::Config, Connection),
+    Langfuse(langfuse::Config, Connection),
     File(file::Config),
     Debug(debug::Config),
 }
@@ -110,9 +112,17 @@ fn processor(kind: &str, node: Node) -> anyhow::Result<Processor> {
         "usage" => Processor::Usage(node.parse()?),
         "error_type" => Processor::ErrorType(node.parse()?),
         "strip" => Processor::Strip(node.parse()?),
+        "attributes" => Processor::Amend(AmendConfig::Attributes(node.parse()?)),
+        "resource" => Processor::Amend(AmendConfig::Resource(node.parse()?)),
         "batch" => Processor::Batch(node.parse()?),
         "memory_limiter" => Processor::MemoryLimiter(node.parse()?),
-        _ => return unknown(kind, &node, "dedupe link usage error_type strip batch memory_limiter"),
+        _ => {
+            return unknown(
+                kind,
+                &node,
+                "dedupe link usage error_type strip attributes resource batch memory_limiter",
+            );
+        }
     })
 }
 
@@ -121,9 +131,10 @@ fn exporter(kind: &str, mut node: Node) -> anyhow::Result<ExporterConfig> {
         "otlp_http" | "otlphttp" => ExporterKind::Otlp(Protocol::Http, node.take()?),
         "otlp_grpc" | "otlp" => ExporterKind::Otlp(Protocol::Grpc, node.take()?),
         "laminar" => ExporterKind::Laminar(node.take()?, node.take()?),
+        "langfuse" => ExporterKind::Langfuse(node.take()?, node.take()?),
         "file" => ExporterKind::File(node.take()?),
         "debug" => ExporterKind::Debug(node.take()?),
-        _ => return unknown(kind, &node, "laminar otlp_http otlp_grpc file debug"),
+        _ => return unknown(kind, &node, "laminar langfuse otlp_http otlp_grpc file debug"),
     };
     let delivery = node.take()?;
     node.finish().map(|()| ExporterConfig { kind, delivery })
@@ -144,16 +155,18 @@ fn extension(kind: &str, node: Node) -> anyhow::Result<Extension> {
 impl ExporterConfig {
     pub fn connection_mut(&mut self) -> Option<&mut Connection> {
         match &mut self.kind {
-            ExporterKind::Otlp(_, connection) | ExporterKind::Laminar(_, connection) => Some(connection),
+            ExporterKind::Otlp(_, connection)
+            | ExporterKind::Laminar(_, connection)
+            | ExporterKind::Langfuse(_, connection) => Some(connection),
             ExporterKind::File(_) | ExporterKind::Debug(_) => None,
         }
     }
 
     pub fn keys_with_no_effect(&self) -> Vec<String> {
         let own = match &self.kind {
-            ExporterKind::Otlp(_, connection) | ExporterKind::Laminar(_, connection) => {
-                connection.keys_with_no_effect()
-            }
+            ExporterKind::Otlp(_, connection)
+            | ExporterKind::Laminar(_, connection)
+            | ExporterKind::Langfuse(_, connection) => connection.keys_with_no_effect(),
             ExporterKind::File(config) => config.keys_with_no_effect(),
             ExporterKind::Debug(config) => config.keys_with_no_effect(),
         };

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use spanway_model::Signal;
-use spanway_processors::ChainConfig;
+use spanway_processors::{AmendConfig, ChainConfig};
 use spanway_settings::{ByteSize, Duration, present};
 
 use super::components::{Components, Processor, check_id, type_of};
@@ -41,9 +41,10 @@ impl PipelineConfig {
     pub(super) fn read(name: String, node: Node, components: &mut Components) -> anyhow::Result<Self> {
         let path = node.path.clone();
         check_id(&name, &path)?;
-        let signal = [Signal::Traces].into_iter().find(|signal| signal.name() == type_of(&name));
-        let signal =
-            signal.with_context(|| format!("{path}: unknown signal{}", suggest(&name, ["traces"])))?;
+        let signal = Signal::ALL.into_iter().find(|signal| signal.name() == type_of(&name));
+        let signal = signal.with_context(|| {
+            format!("{path}: unknown signal{}", suggest(&name, Signal::ALL.map(Signal::name)))
+        })?;
         let Listing { receivers, processors, exporters, allow_content } = node.parse()?;
         ensure!(!receivers.is_empty(), "{path}.receivers: list at least one, such as [otlp]");
         ensure!(!exporters.is_empty(), "{path}.exporters: list at least one, such as [debug]");
@@ -63,8 +64,17 @@ impl PipelineConfig {
                 "{path}.processors: two are of the same type; keep one"
             );
         }
+        if signal != Signal::Traces {
+            (pipeline.chain.link, pipeline.chain.usage, pipeline.chain.error_type) = (None, None, None);
+        }
+        let amends_points = signal == Signal::Metrics
+            && pipeline.chain.amend.iter().any(|own| matches!(own, AmendConfig::Attributes(_)));
         ensure!(
-            pipeline.chain.strip.is_some() || allow_content,
+            !amends_points,
+            "{path}.processors: attributes does not work on metrics; use resource, or strip.deny"
+        );
+        ensure!(
+            pipeline.chain.strip.is_some() || allow_content || signal == Signal::Metrics,
             "{path}.processors: without strip, prompts would reach the exporters; add strip to the list, or set \
              allow_content: true on this pipeline"
         );
@@ -79,7 +89,11 @@ impl PipelineConfig {
             Processor::Link(config) => chain.link.replace(config).is_none(),
             Processor::Usage(config) => chain.usage.replace(*config).is_none(),
             Processor::ErrorType(config) => chain.error_type.replace(config).is_none(),
-            Processor::Strip(config) => chain.strip.replace(config).is_none(),
+            Processor::Strip(config) => chain.strip.replace(*config).is_none(),
+            Processor::Amend(config) => {
+                chain.amend.push(config);
+                true
+            }
             Processor::Batch(batch) => self
                 .batching
                 .replace((batch.timeout.unwrap_or(Duration::millis(200)), batch.send_batch_max_size))

@@ -6,9 +6,8 @@ use anyhow::{Context, bail};
 use spanway_engine::Inlet;
 use spanway_exporters::debug::Debug;
 use spanway_exporters::file::FileExporter;
-use spanway_exporters::laminar::Laminar;
 use spanway_exporters::otlp::Otlp;
-use spanway_exporters::{DeliveryConfig, Exporter, OnFull};
+use spanway_exporters::{DeliveryConfig, Exporter, OnFull, laminar, langfuse};
 use spanway_model::Signal;
 use spanway_processors::{Chain, ChainConfig};
 use spanway_queue::Retention;
@@ -195,11 +194,17 @@ fn build_exporter(
     config: &ExporterConfig,
     signals: &[Signal],
 ) -> anyhow::Result<Option<Arc<dyn Exporter>>> {
+    let is_named = id.contains('/');
     Ok(Some(match config.kind.clone() {
         ExporterKind::Otlp(protocol, connection) => Arc::new(Otlp::new(protocol, connection, signals)?),
         ExporterKind::Laminar(config, connection) => {
-            let Some(settings) = config.resolve(id.contains('/'))? else { return Ok(None) };
-            Arc::new(Laminar::new(&settings, connection, signals)?)
+            match laminar::build(&config, is_named, connection, signals)? {
+                Some(exporter) => Arc::new(exporter),
+                None => return Ok(None),
+            }
+        }
+        ExporterKind::Langfuse(config, connection) => {
+            Arc::new(langfuse::build(&config, is_named, connection, signals)?)
         }
         ExporterKind::File(config) => Arc::new(FileExporter::new(config)?),
         ExporterKind::Debug(config) => Arc::new(Debug::new(&config)),

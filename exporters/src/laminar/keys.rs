@@ -7,7 +7,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use spanway_model::{ArrayBuf, Batch, Key, Span, SpanId, SpanMut, TraceId};
 
-use super::Settings;
+use super::settings::Settings;
 
 const REMEMBERED_TRACES: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
 const MAX_REMEMBERED_LEN: usize = 256;
@@ -40,7 +40,7 @@ struct Trace {
 }
 
 impl Translator {
-    pub fn new(settings: &Settings) -> Self {
+    pub(super) fn new(settings: &Settings) -> Self {
         Self {
             default_user: settings.user.as_deref().map(Arc::from),
             debug_session: settings.debug_session.clone(),

@@ -5,7 +5,7 @@ use std::path::Path;
 use etcetera::BaseStrategy;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use spanway_settings::{Secret, Text};
+use spanway_settings::{Secret, Text, variable};
 
 use crate::otlp::Protocol;
 
@@ -20,19 +20,19 @@ pub struct Config {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
+pub(super) struct Settings {
     pub(super) api_key: Secret,
     pub(super) protocol: Protocol,
     pub(super) user: Option<String>,
     pub(super) debug_session: Option<String>,
     /// The base URL from the environment or the file, used unless the YAML has an endpoint.
-    pub inherited_url: Option<String>,
+    pub(super) inherited_url: Option<String>,
 }
 
 impl Config {
     /// `None` if no key is found. A named exporter inherits none, lest one team's spans go to
     /// another's project.
-    pub fn resolve(&self, is_named: bool) -> anyhow::Result<Option<Settings>> {
+    pub(super) fn resolve(&self, is_named: bool) -> anyhow::Result<Option<Settings>> {
         let stored = |file: &str, key: &str| {
             json_field(&etcetera::choose_base_strategy().ok()?.config_dir().join("lmnr").join(file), key)
         };
@@ -78,10 +78,6 @@ fn debug_session() -> Option<String> {
         let here = std::env::current_dir().ok()?;
         here.ancestors().find_map(|folder| json_field(&folder.join(".lmnr/debug-session.json"), "session_id"))
     })
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 /// A file that is missing or malformed is ignored, as Laminar's own tools ignore it.

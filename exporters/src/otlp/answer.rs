@@ -112,7 +112,7 @@ impl Answer<'_> {
     /// The backend's words for our log: short, on one line, and with no credential in them.
     fn quote(&self, message: &str) -> String {
         let secrets =
-            self.exporter.secrets.iter().map(|secret| secret.expose()).filter(|secret| !secret.is_empty());
+            self.exporter.secrets.iter().map(|secret| secret.expose()).filter(|secret| secret.len() > 2);
         let hidden = secrets.fold(message.trim().to_owned(), |text, secret| text.replace(secret, "[secret]"));
         let is_worth_quoting = !hidden.is_empty() && !hidden.starts_with('<');
         if is_worth_quoting {

@@ -16,7 +16,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use reqwest::redirect::Policy;
-use spanway_model::{Signal, json};
+use spanway_model::{Batch, Signal, json};
 use spanway_settings::{Endpoint, Secret};
 use url::Url;
 
@@ -45,8 +45,11 @@ pub struct Otlp {
     /// Words to hide if a backend repeats them in an answer.
     secrets: Vec<Secret>,
     /// What to check when the backend refuses our credentials.
-    pub(crate) key_hint: &'static str,
+    key_hint: &'static str,
+    translate: Option<Box<Translate>>,
 }
+
+type Translate = dyn Fn(&mut Batch) + Send + Sync;
 
 impl Otlp {
     pub fn new(protocol: Protocol, config: Connection, signals: &[Signal]) -> anyhow::Result<Self> {
@@ -78,7 +81,25 @@ impl Otlp {
         }
         let (headers, secrets) = headers(protocol, &config)?;
         let client = client.tls_backend_preconfigured(tls).build()?;
-        Ok(Self { client, protocol, config, urls, headers, secrets, key_hint: "its headers or auth" })
+        Ok(Self {
+            client,
+            protocol,
+            config,
+            urls,
+            headers,
+            secrets,
+            key_hint: "its headers or auth",
+            translate: None,
+        })
+    }
+
+    /// Makes it a vendor's exporter, which rewrites spans into that vendor's keys.
+    pub(crate) fn for_vendor(
+        self,
+        key_hint: &'static str,
+        translate: impl Fn(&mut Batch) + Send + Sync + 'static,
+    ) -> Self {
+        Self { key_hint, translate: Some(Box::new(translate)), ..self }
     }
 
     async fn attempt(&self, signal: Signal, body: Bytes) -> Result<PartialSuccess, ExportError> {
@@ -126,6 +147,15 @@ impl Exporter for Otlp {
     fn server(&self) -> Option<Endpoint> {
         let url = self.urls.iter().flatten().next()?;
         Some(Endpoint::new(url.host_str()?.trim_matches(['[', ']']), url.port_or_known_default()?))
+    }
+
+    fn adapt(&self, signal: Signal, request: Bytes) -> Bytes {
+        let translated = self.translate.as_ref().filter(|_| signal == Signal::Traces).and_then(|translate| {
+            let mut batch = Batch::reopen(request.clone()).ok()?;
+            translate(&mut batch);
+            Some(batch.encode())
+        });
+        translated.unwrap_or(request)
     }
 
     fn encode(&self, signal: Signal, mut request: Bytes) -> anyhow::Result<Bytes> {

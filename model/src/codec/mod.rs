@@ -1,5 +1,6 @@
 //! Everything that is driven by OTLP's schema: JSON in both directions, and repair of protobuf.
 
+pub mod items;
 pub mod json;
 mod repair;
 mod schema;

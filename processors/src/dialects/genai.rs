@@ -60,7 +60,8 @@ pub const DIALECT: Dialect = Dialect {
     content: &[
         (Content::Messages, "gen_ai.input.messages gen_ai.output.messages gen_ai.system_instructions
             gen_ai.prompt gen_ai.completion gen_ai.prompt.* gen_ai.completion.* gen_ai.input.messages.*
-            gen_ai.output.messages.* gen_ai.event.content gen_ai.retrieval.query.text gen_ai.retrieval.documents
+            gen_ai.output.messages.* gen_ai.event.content gen_ai.event.body
+            gen_ai.retrieval.query.text gen_ai.retrieval.documents
             gen_ai.memory.query.text gen_ai.memory.records gen_ai.evaluation.explanation"),
         (Content::Tools, "gen_ai.tool.call.arguments gen_ai.tool.call.result gen_ai.tool.definitions
             gen_ai.tool.description gen_ai.tool.call.arguments.* gen_ai.tool.call.result.*

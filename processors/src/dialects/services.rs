@@ -74,7 +74,7 @@ pub const DIALECT: Dialect = Dialect {
             otel.status_description code.stacktrace rpc.jsonrpc.error_message"),
         (Content::Service, "db.statement db.query.text db.query.parameter.* db.operation.parameter.*
             db.statement.parameters db.connection_string graphql.document url.path url.query url.fragment
-            http.target http.request.body http.response.body messaging.kafka.message.key"),
+            log.body http.target http.request.body http.response.body messaging.kafka.message.key"),
         (Content::CommandLine, "process.command process.command_line process.command_args process.title
             process.environment_variable.* container.command container.command_line container.command_args"),
     ],

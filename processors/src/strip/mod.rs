@@ -1,17 +1,21 @@
 //! `strip`: only what is on the allow-list leaves, because frameworks put content under any key.
 
+mod keep;
 mod names;
 mod policy;
 mod removed;
 mod shape;
+mod users;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use spanway_model::{Attributes, AttributesMut, Key, SpanMut};
 use spanway_settings::{Globs, ResourceMatch};
 
+use self::keep::{Keeper, Rewritten};
 use self::policy::{Place, Policy, Verdict};
 pub use self::removed::Removed;
+use self::users::{HashUsers, UserHasher};
 use crate::Work;
 use crate::dialect::{Role, Traits};
 use crate::lexicon::Lexicon;
@@ -28,13 +32,33 @@ pub struct StripConfig {
     pub except: ResourceMatch,
     /// Keep known metadata only: no unknown numbers, no trace state, and rebuilt names.
     pub strict: bool,
+    /// Classes of content to let through, masked and cut, to a trusted backend.
+    pub keep: Vec<Kept>,
+    /// The length that kept values are cut to. Defaults to LMNR_MAX_CHARS, else 20000.
+    pub max_chars: Option<usize>,
+    /// Regular expressions for more secrets to mask in kept content.
+    pub mask: Vec<String>,
+    /// Replaces every user id by a hash under this secret.
+    pub hash_users: Option<HashUsers>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Kept {
+    Messages,
+    Tools,
+    Errors,
 }
 
 impl StripConfig {
     /// What can get past it, in a few words, for the start-up summary.
     pub fn describe(&self) -> String {
-        let mut parts =
-            vec![if self.strict { "known metadata only" } else { "metadata only, no content" }.to_owned()];
+        let kept: Vec<_> = self.keep.iter().map(|kept| format!("{kept:?}").to_uppercase()).collect();
+        let mut parts = vec![match (kept.is_empty(), self.strict) {
+            (false, _) => format!("metadata and {}, with secrets masked", kept.join(", ")),
+            (true, true) => "known metadata only, no content".to_owned(),
+            (true, false) => "metadata only, no content".to_owned(),
+        }];
         if !self.allow.is_empty() {
             let keys: Vec<_> = self.allow.iter().map(ToString::to_string).collect();
             parts.push(format!("also whatever is under {}", keys.join(", ")));
@@ -47,8 +71,10 @@ impl StripConfig {
 }
 
 pub struct Strip {
-    config: StripConfig,
+    pub config: StripConfig,
+    pub users: Option<UserHasher>,
     policy: Policy,
+    keeper: Option<Keeper>,
 }
 
 /// One request being stripped.
@@ -60,7 +86,12 @@ struct Pass<'a> {
 
 impl Strip {
     pub fn new(config: &StripConfig, lexicon: &mut Lexicon) -> anyhow::Result<Self> {
-        Ok(Self { config: config.clone(), policy: Policy::new(config, lexicon) })
+        Ok(Self {
+            config: config.clone(),
+            users: config.hash_users.as_ref().map(UserHasher::new).transpose()?,
+            policy: Policy::new(config, lexicon),
+            keeper: (!config.keep.is_empty()).then(|| Keeper::new(config)).transpose()?,
+        })
     }
 
     pub fn apply(
@@ -98,6 +129,7 @@ impl Pass<'_> {
             dialects: identity.dialects,
             is_exempt,
             is_genai: identity.role != Role::Other || identity.has(Traits::DURABLE),
+            is_tool: identity.role == Role::Tool,
             holds_arguments: identity.role == Role::Tool || identity.has(Traits::RECORDS_ARGUMENTS),
             ..Place::default()
         };
@@ -115,7 +147,11 @@ impl Pass<'_> {
             self.attributes(span.link_attributes(position), place);
         }
         if !is_exempt || place.is_genai {
-            span.set_status_message("");
+            let keeper =
+                self.strip.keeper.as_ref().filter(|_| self.strip.config.keep.contains(&Kept::Errors));
+            span.set_status_message(
+                &keeper.map(|keeper| keeper.clean_text(span.view().status_message())).unwrap_or_default(),
+            );
         }
         if !is_exempt {
             self.names(span, identity);
@@ -149,11 +185,17 @@ impl Pass<'_> {
                 Verdict::Goes(reason) => Some(reason),
                 Verdict::Origin => match attribute.value().as_str().and_then(shape::origin) {
                     Some(origin) => {
-                        rewritten.push((kept, origin));
+                        rewritten.push((kept, Rewritten::Text(origin)));
                         None
                     }
                     None => Some(policy::Reason::Shape),
                 },
+                Verdict::Cleaned => {
+                    rewritten.extend(
+                        self.strip.keeper.as_ref().map(|keeper| (kept, keeper.clean(attribute.value()))),
+                    );
+                    None
+                }
             };
             if let (Some(reason), Some(removed)) = (reason, &mut self.removed) {
                 removed.count(attribute, reason);
@@ -162,7 +204,10 @@ impl Pass<'_> {
             reason.is_none()
         });
         for (position, value) in rewritten {
-            attributes.replace(position, &*value);
+            attributes.replace(position, value.value());
+        }
+        if let Some(users) = &self.strip.users {
+            users.apply(&mut attributes, self.lexicon);
         }
     }
 }

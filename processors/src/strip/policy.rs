@@ -2,7 +2,7 @@
 
 use spanway_model::{Attribute, Key, Kind};
 
-use super::StripConfig;
+use super::{Kept, StripConfig};
 use crate::dialect::{Content, Shape};
 use crate::lexicon::{Class, Dialects, Lexicon};
 
@@ -11,6 +11,8 @@ pub enum Verdict {
     Stays,
     /// Only the URL's origin stays.
     Origin,
+    /// It is kept content, and stays once masked and cut.
+    Cleaned,
     Goes(Reason),
 }
 
@@ -34,6 +36,7 @@ pub struct Place {
     pub is_exempt: bool,
     /// An exception here can repeat a prompt, even in an exempt service.
     pub is_genai: bool,
+    pub is_tool: bool,
     /// Even a number under an unknown key may be an argument.
     pub holds_arguments: bool,
     pub wants_reason: bool,
@@ -129,7 +132,18 @@ impl Policy {
     fn judge_content(&self, content: Content, place: Place) -> Verdict {
         let is_exempt =
             place.is_exempt && !content.is_genai() && !(place.is_genai && content == Content::Errors);
-        if is_exempt { Verdict::Stays } else { Verdict::Goes(Reason::Content) }
+        let class = match content {
+            Content::Tools => Some(Kept::Tools),
+            Content::InputOutput if place.is_tool => Some(Kept::Tools),
+            Content::Messages | Content::InputOutput => Some(Kept::Messages),
+            Content::Errors | Content::ModelErrors => Some(Kept::Errors),
+            Content::Other | Content::Service | Content::CommandLine => None,
+        };
+        match class.is_some_and(|class| self.config.keep.contains(&class)) {
+            _ if is_exempt => Verdict::Stays,
+            true => Verdict::Cleaned,
+            false => Verdict::Goes(Reason::Content),
+        }
     }
 
     fn judge_unknown(
@@ -149,12 +163,13 @@ impl Policy {
         let is_trusted = place.is_exempt || listed == Listed::Matched;
         let may_stay = is_trusted || (!self.config.strict && (place.is_resource || is_plain_number()));
         // What goes anyway needs no search, unless the reason is wanted.
-        match (may_stay || place.wants_reason).then(|| lexicon.content_by_prefix(key)).flatten() {
+        match (may_stay || place.wants_reason || !self.config.keep.is_empty())
+            .then(|| lexicon.content_by_prefix(key))
+            .flatten()
+        {
             _ if listed == Listed::Denied => Verdict::Goes(Reason::Denied),
             Some(content) => self.judge_content(content, place),
-            None if is_trusted || (!self.config.strict && (place.is_resource || is_plain_number())) => {
-                Verdict::Stays
-            }
+            None if may_stay => Verdict::Stays,
             None => Verdict::Goes(Reason::Unknown),
         }
     }

@@ -1,0 +1,106 @@
+//! Finds secrets in kept content. This is best effort; the allow-list is the guarantee.
+
+use std::borrow::Cow;
+
+use anyhow::Context;
+use regex::{Captures, Regex};
+use serde_json::Value;
+
+const MASK: &str = "[masked]";
+
+/// What precedes a token: a word's edge, or an escape in JSON that is being read as text.
+const EDGE: &str = r"(?:\b|\\[nrt])";
+const SECRET_NAME: &str = r"(?i:api[_-]?key|secret(?:[_-]?access)?(?:[_-]?key)?|(?:account|private)[_-]?key|passw(?:or)?d|(?:access|auth|refresh|session|api)[_-]?token)";
+const TOKENS: &str = r"sk-[\w-]{16,}|[sr]k_(?:live|test)_\w{10,}|(?:AKIA|ASIA)[0-9A-Z]{16}|AIza[\w-]{30,}|ya29\.[\w.-]{20,}|(?:gh[pousr]|github_pat|hf|gsk|npm|r8|lsv2)_\w{20,}|(?:glpat|xox[abeprs]|xai|pplx|pypi)-[\w-]{10,}|eyJ[\w-]{6,}\.[\w-]{2,}\.[\w-]*";
+
+pub struct Masker {
+    /// Of each match, the first group is the secret, or the whole match if it has no group.
+    secrets: Vec<Regex>,
+    own: Vec<Regex>,
+    secret_name: Regex,
+    card: Regex,
+    image: Regex,
+}
+
+impl Masker {
+    pub fn new(patterns: &[String]) -> anyhow::Result<Self> {
+        let ascii = |pattern: &str| Regex::new(&format!("(?-u){pattern}"));
+        let secrets = [
+            r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?su:.*?)(?:-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----|$)",
+            &format!("{EDGE}({TOKENS})"),
+            r"(?i:bearer) +([\w.~+/=-]{8,})",
+            r"(?i:authorization)\W{1,6}(?i:basic) +([\w+/=]{8,})",
+            r#"://((?u:[^\s/:@"]*:[^\s/"]+)|[\w-]{20,})@"#,
+            &format!(r#"{SECRET_NAME}\\?["']? *[:=] *\\?["']?((?u:[^\s"'\\,;&]{{6,}}))"#),
+        ];
+        let own = |pattern: &String| {
+            Regex::new(pattern).with_context(|| format!("mask: {pattern:?} is not a regular expression"))
+        };
+        Ok(Self {
+            secrets: secrets.into_iter().map(ascii).collect::<Result<_, _>>()?,
+            own: patterns.iter().map(own).collect::<Result<_, _>>()?,
+            secret_name: ascii(&format!("{SECRET_NAME}$"))?,
+            card: ascii(&format!(
+                r"{EDGE}([2-6]\d{{3}}(?:[ -]?\d{{4}}){{3}}|3\d{{3}}[ -]?\d{{6}}[ -]?\d{{4,5}})\b"
+            ))?,
+            image: ascii(r"data:(image/[\w.+-]+);base64,[\w+/=-]*")?,
+        })
+    }
+
+    pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let mut text = self.image.replace_all(text, "[image $1]");
+        let mut apply = |pattern: &Regex, replace: fn(&Captures) -> String| {
+            if pattern.is_match(&text) {
+                text = pattern.replace_all(&text, replace).into_owned().into();
+            }
+        };
+        self.own.iter().for_each(|pattern| {
+            apply(pattern, |found| if found[0].is_empty() { String::new() } else { MASK.into() })
+        });
+        self.secrets.iter().for_each(|pattern| apply(pattern, mask_group));
+        apply(
+            &self.card,
+            |found| if passes_luhn(&found[1]) { mask_group(found) } else { found[0].to_owned() },
+        );
+        text
+    }
+
+    pub fn mask_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => {
+                if let Cow::Owned(masked) = self.mask(text) {
+                    *text = masked;
+                }
+            }
+            Value::Number(number) if self.mask(&number.to_string()).contains(MASK) && !number.is_f64() => {
+                *value = MASK.into()
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_json(item)),
+            Value::Object(fields) => {
+                let mask_field = |(key, mut field): (String, Value)| {
+                    if (field.is_string() || field.is_number()) && self.secret_name.is_match(&key) {
+                        field = MASK.into();
+                    }
+                    self.mask_json(&mut field);
+                    (self.mask(&key).into_owned(), field)
+                };
+                *fields = std::mem::take(fields).into_iter().map(mask_field).collect();
+            }
+            _ => {}
+        }
+    }
+}
+
+fn mask_group(found: &Captures) -> String {
+    let whole = found.get_match();
+    let secret = found.get(1).unwrap_or(whole);
+    [&whole.as_str()[..secret.start() - whole.start()], MASK, &whole.as_str()[secret.end() - whole.start()..]]
+        .concat()
+}
+
+fn passes_luhn(number: &str) -> bool {
+    let digits = number.chars().rev().filter_map(|digit| digit.to_digit(10)).enumerate();
+    digits.map(|(place, digit)| if place % 2 == 1 { digit * 2 % 10 + digit / 5 } else { digit }).sum::<u32>()
+        % 10
+        == 0
+}
