@@ -23,6 +23,7 @@ exporters:
   #   tls: { insecure: true }
 
 service:
+  admin: { endpoint: "${env:SPANWAY_ADMIN:-localhost:4380}" } # the console, /metrics and probes
   pipelines:
     traces:
       receivers: [otlp]

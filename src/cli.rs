@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::{self, Source};
+use crate::offline::{process, report, send};
 use crate::service::{self, Plan, Runtimes};
 use crate::{demo, logging};
 
@@ -28,7 +29,7 @@ pub struct Cli {
 enum Command {
     /// Send sample runs through a real pipeline, and print them
     Demo {
-        /// Keep running afterwards
+        /// Keep running afterwards, with the console
         #[arg(long)]
         stay: bool,
     },
@@ -36,11 +37,24 @@ enum Command {
     Init,
     /// Check the YAML, and say what each exporter can receive
     Validate,
+    /// Run the processors over saved OTLP, and print the result
+    Process(process::Arguments),
+    /// Add up calls, tokens and cost in processed files
+    Report(report::Arguments),
+    /// Send saved OTLP to any endpoint
+    Send(send::Arguments),
+    /// Print a JSON Schema of the YAML, for editors
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Cli {
     pub fn run(self) -> anyhow::Result<()> {
         let source = Source::find(self.config.clone());
+        if matches!(self.command, Some(Command::Process(_) | Command::Send(_))) {
+            logging::init(Default::default());
+        }
         match self.command {
             None => {
                 let config = source.load()?;
@@ -48,6 +62,15 @@ impl Cli {
                 Runtimes::new()?.run(|workers| service::run(source, config, workers))
             }
             Some(Command::Demo { stay }) => Runtimes::new()?.run(|workers| demo::run(stay, workers)),
+            Some(Command::Process(arguments)) => process::run(&arguments, &source.load()?),
+            Some(Command::Report(arguments)) => report::run(&arguments),
+            Some(Command::Send(arguments)) => Runtimes::new()?.run(|_| send::run(arguments, source)),
+            Some(Command::Schema) => Ok(writeln!(io::stdout(), "{:#}", config::schema())?),
+            Some(Command::Completions { shell }) => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "spanway", &mut script);
+                Ok(io::stdout().write_all(&script)?)
+            }
             Some(Command::Init) => init(self.config),
             Some(Command::Validate) => Runtimes::new()?.run(|workers| async move {
                 let plan = Plan::new(source.load()?, &workers).with_context(|| source.to_string())?;

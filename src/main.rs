@@ -4,6 +4,7 @@ mod cli;
 mod config;
 mod demo;
 mod logging;
+mod offline;
 mod service;
 
 use std::io::Write;

@@ -157,7 +157,7 @@ impl Vocabulary {
         term
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn look_up(&self, name: &[u8]) -> Term {
         let hash = self.hasher.hash_one(name);
         let found = self.terms.find(hash, |term| self.names[term.index()].as_bytes() == name);

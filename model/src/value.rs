@@ -27,7 +27,7 @@ impl Kind {
     }
 
     /// Splits an `AnyValue` with at most one field into its kind and payload.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn split(mut any: Reader<'_>) -> Option<(Self, Reader<'_>)> {
         if any.is_empty() {
             return Some((Self::Empty, any));
@@ -179,7 +179,7 @@ fn repeated(list: &[u8]) -> impl Iterator<Item = Reader<'_>> {
 }
 
 /// Splits a `KeyValue` in its regular form, key then value, into key, kind and payload.
-#[inline]
+#[inline(always)]
 pub(crate) fn split_key_value(mut pair: Reader<'_>) -> Option<(Reader<'_>, Kind, Reader<'_>)> {
     let key = if pair.eat(KEY) { pair.nested()? } else { Reader::new(&[]) };
     let (kind, payload) = if pair.eat(VALUE) { Kind::split(pair.nested()?)? } else { (Kind::Empty, pair) };
@@ -207,7 +207,7 @@ fn put_any_header(out: &mut Vec<u8>, field: u32, kind: Kind, payload: usize) {
 }
 
 /// Writes a `KeyValue` field up to its value's payload, and gives the key's offset in `out`.
-#[inline]
+#[inline(always)]
 pub(crate) fn put_pair_header(
     out: &mut Vec<u8>,
     field: u32,

@@ -57,15 +57,9 @@ impl<'a> Reader<'a> {
             self.at += 1;
             return Some(first.into());
         }
-        let mut value = 0;
-        for (index, &byte) in self.rest().iter().take(10).enumerate() {
-            value |= u64::from(byte & 0x7f) << (7 * index);
-            if byte < 0x80 {
-                self.at += index + 1;
-                return (index < 9 || byte < 2).then_some(value);
-            }
-        }
-        None
+        let (value, len) = long_varint(self.rest())?;
+        self.at += len;
+        Some(value)
     }
 
     #[inline]
@@ -86,7 +80,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A length-delimited field.
-    #[inline]
+    #[inline(always)]
     pub fn nested(&mut self) -> Option<Self> {
         let end = usize::try_from(self.varint()?).ok()?.checked_add(self.at)?;
         let nested = Self { buffer: self.buffer.get(..end)?, at: self.at };
@@ -107,6 +101,18 @@ impl<'a> Reader<'a> {
         }
         Some((tag, self.buffer.get(start..self.at)?))
     }
+}
+
+/// The value and its length.
+fn long_varint(bytes: &[u8]) -> Option<(u64, usize)> {
+    let mut value = 0;
+    for (index, &byte) in bytes.iter().take(10).enumerate() {
+        value |= u64::from(byte & 0x7f) << (7 * index);
+        if byte < 0x80 {
+            return (index < 9 || byte < 2).then_some((value, index + 1));
+        }
+    }
+    None
 }
 
 #[inline]
@@ -131,6 +137,9 @@ pub fn put_varint(out: &mut Vec<u8>, mut value: u64) {
 
 #[inline]
 pub fn put_header(out: &mut Vec<u8>, tag: u32, len: usize) {
+    if tag < 0x80 && len < 0x80 {
+        return out.extend_from_slice(&[tag as u8, len as u8]);
+    }
     put_varint(out, tag.into());
     put_varint(out, len as u64);
 }

@@ -118,8 +118,13 @@ impl<V> Memory<V> {
             return slot;
         }
         if self.entries.len() >= self.capacity {
-            // An eighth at a time, so that the cost for each insertion stays flat.
-            self.shrink_to(self.capacity - self.capacity.div_ceil(8));
+            // A quarter at a time, so that the cost for each insertion stays flat.
+            self.shrink_to(self.capacity - self.capacity.div_ceil(4));
+        }
+        if self.index.len() == self.index.capacity() {
+            // Left to itself, the index would visit the entries in random order to grow.
+            self.index = HashTable::with_capacity((self.entries.len() * 2).clamp(1, self.capacity));
+            (0..self.entries.len()).for_each(|slot| self.enter(slot));
         }
         self.entries.push(Entry { key, expires, is_changed: false, value });
         self.enter(self.entries.len() - 1);

@@ -44,10 +44,12 @@ impl Identity {
         let mut has_bare_keys = false;
         for attribute in span.attributes().iter() {
             let entry = lexicon.entry(attribute.term());
-            if entry.owners == 0 {
+            if entry.rules.is_empty() && entry.fields.is_empty() {
+                continue;
+            } else if entry.owners == 0 {
                 self.read(lexicon, span, attribute, fields);
             } else {
-                has_bare_keys |= !entry.rules.is_empty() || !entry.fields.is_empty();
+                has_bare_keys = true;
             }
         }
         let name = span.name_bytes();
@@ -163,7 +165,7 @@ impl Fields {
     pub fn id<'a>(&self, batch: &'a Batch, field: Field) -> Option<Cow<'a, str>> {
         match self.value(batch, field)? {
             Value::Str(text) => Some(text.into()),
-            Value::Int(number) => Some(number.to_string().into()),
+            Value::Int(number) => Some(itoa::Buffer::new().format(number).to_owned().into()),
             _ => None,
         }
     }

@@ -4,6 +4,7 @@ mod components;
 mod expand;
 mod node;
 mod pipelines;
+mod schema;
 mod service;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use self::components::Components;
 pub use self::components::{ExporterConfig, ExporterKind};
 use self::node::Node;
 pub use self::pipelines::PipelineConfig;
+pub use self::schema::schema;
 pub use self::service::Storage;
 use crate::logging::LogConfig;
 

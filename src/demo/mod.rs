@@ -4,7 +4,7 @@ mod samples;
 
 use std::io::{self, Write};
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use prost::Message;
 use spanway_exporters::Exporter;
 use spanway_exporters::otlp::{Connection, Otlp, Protocol};
@@ -19,13 +19,14 @@ receivers: {otlp: {protocols: {http: {endpoint: '127.0.0.1:0'}}}}
 exporters: {debug: {}}
 service:
   storage: memory
+  admin: {endpoint: '127.0.0.1:0'}
   pipelines: {traces: {receivers: [otlp], exporters: [debug]}}
 ";
 
 pub async fn run(stay: bool, workers: Handle) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let service = Service::start(Plan::new(Config::parse(PIPELINE)?, &workers)?)?;
-    let url = format!("http://{}", service.endpoint("http").context("the demo's receiver did not start")?);
+    let url = service.traces_url.trim_end_matches("/v1/traces").to_owned();
     writeln!(
         io::stdout(),
         "Sending sample agent runs to a spanway at {url}.\nThey hold prompts, tool data and error text. This is what comes out:\n"
@@ -42,7 +43,8 @@ pub async fn run(stay: bool, workers: Handle) -> anyhow::Result<()> {
     }
     if stay {
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        writeln!(io::stdout(), "Send more to {url}/v1/traces. Ctrl-C stops.")?;
+        let console = service.console_url.as_deref().unwrap_or_default();
+        writeln!(io::stdout(), "The console is at {console}\nSend more to {url}/v1/traces. Ctrl-C stops.")?;
         signals.stop().await;
     }
     service.stop().await;

@@ -12,16 +12,16 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use futures_util::future::join_all;
-use metrics_exporter_prometheus::PrometheusBuilder;
-use spanway_console::{Admin, Door};
+use spanway_console::{Admin, Door, Wiring};
 use spanway_queue::{OpenError, Store};
 use spanway_receivers::otlp::Listener;
 use spanway_settings::Endpoint;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, timeout_at};
 
+pub use self::catalog::build_chain;
 use self::pipeline::Running;
-pub use self::plan::Plan;
+pub use self::plan::{Plan, build_exporter};
 pub use self::runtime::{Runtimes, Signal, Signals};
 use crate::config::{Config, Source, Storage};
 
@@ -49,6 +49,9 @@ pub struct Service {
     listeners: Vec<(String, Endpoint, Listener)>,
     pipelines: BTreeMap<String, Running>,
     admin: Arc<Admin>,
+    /// Where an OTLP/HTTP exporter on this machine should send traces.
+    pub traces_url: String,
+    pub console_url: Option<String>,
     doors: Vec<(String, Endpoint, Door)>,
     storage: Storage,
     drain_timeout: Duration,
@@ -58,14 +61,24 @@ pub struct Service {
 
 impl Service {
     pub fn start(plan: Plan) -> anyhow::Result<Self> {
-        let metrics = PrometheusBuilder::new().install_recorder()?;
-        let admin = Arc::new(Admin::new(metrics));
+        let console = plan
+            .config
+            .doors
+            .iter()
+            .find_map(|(.., door)| if let Door::Admin(config) = door { Some(config) } else { None });
+        let (admin, mut console_url) = (Admin::install(console)?, None);
         // Ports come first: a second copy on the same machine should hear of the port, then of the folder.
         let listeners = bind_receivers(&plan, &[])?;
         for (key, endpoint, door) in &plan.config.doors {
             let (sockets, bound) = endpoint.bind().map_err(|error| cannot_listen(key, endpoint, &error))?;
             spanway_console::serve(&admin, door, sockets)?;
-            tracing::info!("{key}: http://{bound}");
+            let offers = if let Door::Admin(_) = door {
+                "the console, /metrics, /healthz and /readyz are"
+            } else {
+                "readiness is"
+            };
+            tracing::info!("{key}: http://{bound} is where {offers}");
+            console_url.get_or_insert(format!("http://{bound}"));
         }
         let Config { storage, doors, drain_timeout, .. } = &plan.config;
         let mut service = Self {
@@ -73,6 +86,8 @@ impl Service {
             listeners: Vec::new(),
             pipelines: BTreeMap::new(),
             admin,
+            console_url,
+            traces_url: String::new(),
             doors: doors.clone(),
             storage: storage.clone(),
             drain_timeout: *drain_timeout,
@@ -80,14 +95,6 @@ impl Service {
         service.apply(plan, listeners)?;
         service.admin.set_ready(true);
         Ok(service)
-    }
-
-    /// The first receiver port whose key has `protocol` in it.
-    pub fn endpoint(&self, protocol: &str) -> Option<&Endpoint> {
-        self.listeners
-            .iter()
-            .find(|(key, ..)| key.contains(protocol))
-            .map(|(.., listener)| listener.endpoint())
     }
 
     async fn reload(&mut self, plan: Plan) -> anyhow::Result<()> {
@@ -127,6 +134,7 @@ impl Service {
             }
         }
         let removed = std::mem::replace(&mut self.pipelines, next);
+        self.watch(&plan);
         let names: Vec<_> = self.pipelines.keys().chain(removed.keys()).map(String::as_str).collect();
         if let Err(error) = self.store.retain_pipelines(&names) {
             tracing::warn!("cannot look for the queues of removed pipelines: {error}");
@@ -145,15 +153,38 @@ impl Service {
                 };
                 let (_, endpoint, mut listener) = listeners.remove(position);
                 listener.start(door);
+                if self.listeners.is_empty() || door.protocol == "http" {
+                    self.traces_url = plan::base_url(door, listener.endpoint()) + "/v1/traces";
+                }
                 self.listeners.push((key, endpoint, listener));
             }
         }
+        let deliveries = self.pipelines.values().flat_map(Running::deliveries).collect();
+        self.admin.set_wiring(Wiring { traces_url: self.traces_url.clone(), deliveries });
         let mut bound = self.listeners.iter().map(|(.., listener)| listener.endpoint().clone());
         plan.describe(|endpoint| bound.next().unwrap_or_else(|| endpoint.clone()))
             .iter()
             .for_each(|line| tracing::info!("{line}"));
         plan.config.notes.iter().for_each(|note| tracing::warn!("{note}"));
         Ok(removed.into_values().collect())
+    }
+
+    /// Shows the console one pipeline of each receiver, so that no call counts twice, and by choice
+    /// one without content.
+    fn watch(&self, plan: &Plan) {
+        let mut traces: Vec<_> =
+            plan.pipelines.iter().filter(|planned| planned.signal == spanway_model::Signal::Traces).collect();
+        traces.sort_by_key(|planned| (planned.config.usage.is_none(), planned.config.keeps_content()));
+        let mut watched: Vec<&String> = Vec::new();
+        for planned in traces {
+            let is_new = planned.receivers.iter().all(|id| !watched.contains(&id));
+            watched.extend(planned.receivers.iter().filter(|_| is_new));
+            let observer = self.admin.observer(planned.config.keeps_content()).filter(|_| is_new);
+            self.pipelines
+                .get(&planned.name)
+                .into_iter()
+                .for_each(|running| running.pipeline().set_observer(observer.clone()));
+        }
     }
 
     /// Stops accepting, releases waiting spans, and delivers what it can in time.

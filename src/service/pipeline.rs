@@ -47,6 +47,10 @@ impl Running {
         self.pipeline.clone()
     }
 
+    pub fn deliveries(&self) -> impl Iterator<Item = Arc<Delivery>> {
+        self.deliveries.values().map(|own| own.delivery.clone())
+    }
+
     /// Puts a plan in force. Each delivery finishes its attempts and hands its reader on, so that
     /// nothing is lost or repeated, and a hung backend delays only its own.
     pub fn update(&mut self, planned: &PlannedPipeline, store: &Store, max_bytes: u64) {

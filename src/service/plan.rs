@@ -153,7 +153,11 @@ impl Plan {
             None => "queue: in memory, so what is not delivered at a stop is lost".to_owned(),
         });
         for pipeline in &self.pipelines {
-            let content = pipeline.config.describe();
+            let content = if pipeline.signal == Signal::Metrics {
+                "every data point".into()
+            } else {
+                pipeline.config.describe()
+            };
             for PlannedExporter { id, exporter, delivery, .. } in &pipeline.exporters {
                 let only = if delivery.only.is_empty() {
                     String::new()
@@ -173,23 +177,27 @@ impl Plan {
         for (receiver, (_, door)) in
             self.receivers.iter().flat_map(|own| own.doors().map(move |door| (own, door)))
         {
-            let (endpoint, scheme) = (bound(&door.endpoint), if door.uses_tls() { "https" } else { "http" });
-            let host =
-                if ["0.0.0.0", "::"].contains(&endpoint.host()) { "localhost" } else { endpoint.host() };
-            let path = if door.protocol == "http" { Signal::Traces.http_path() } else { "" };
+            let (endpoint, path) = (
+                bound(&door.endpoint),
+                if door.protocol == "http" { Signal::Traces.http_path() } else { "" },
+            );
+            let (id, protocol, url) = (&receiver.id, door.protocol, base_url(door, &endpoint));
             lines.push(format!(
-                "{} receives {} on {endpoint}: OTEL_EXPORTER_OTLP_TRACES_ENDPOINT={scheme}://{}{path}",
-                receiver.id,
-                door.protocol,
-                Endpoint::new(host, endpoint.port())
+                "{id} receives {protocol} on {endpoint}: OTEL_EXPORTER_OTLP_TRACES_ENDPOINT={url}{path}"
             ));
         }
         lines
     }
 }
 
+/// A port as senders on this machine address it.
+pub fn base_url(door: &Door, endpoint: &Endpoint) -> String {
+    let host = if ["0.0.0.0", "::"].contains(&endpoint.host()) { "localhost" } else { endpoint.host() };
+    format!("http{}://{}", if door.uses_tls() { "s" } else { "" }, Endpoint::new(host, endpoint.port()))
+}
+
 /// `None` if it is off.
-fn build_exporter(
+pub fn build_exporter(
     id: &str,
     config: &ExporterConfig,
     signals: &[Signal],

@@ -14,10 +14,17 @@ pub struct Runtimes {
 
 impl Runtimes {
     pub fn new() -> io::Result<Self> {
-        let build = |name| {
-            Builder::new_multi_thread().thread_name(name).max_blocking_threads(64).enable_all().build()
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let build = |name, threads| {
+            Builder::new_multi_thread()
+                .thread_name(name)
+                .worker_threads(threads)
+                .max_blocking_threads(64)
+                .enable_all()
+                .build()
         };
-        Ok(Self { sockets: build("sockets")?, workers: build("workers")? })
+        // Compressing and syncing take the other half, and idle threads cost wake-ups.
+        Ok(Self { sockets: build("sockets", cores.div_ceil(2))?, workers: build("workers", cores)? })
     }
 
     pub fn run<F: Future>(self, main: impl FnOnce(Handle) -> F) -> F::Output {

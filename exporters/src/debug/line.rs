@@ -1,6 +1,6 @@
 //! One span, reduced to what is printed of it.
 
-use spanway_model::{Key, Span, SpanContext, SpanId, TraceId, Value};
+use spanway_model::{Key, Span, SpanContext, SpanId, Value};
 
 use super::Verbosity;
 
@@ -46,14 +46,6 @@ impl Line {
             printable(&words.join(", "))
         });
         let is_tool = span.text(Key::Operation) == Some("execute_tool");
-        let label = match (span.text(Key::Operation), span.text(Key::PiTask)) {
-            _ if is_tool => format!("tool {}", span.text(Key::ToolName).unwrap_or(span.name())),
-            (_, Some(task)) => format!("{task} {}", span.text(Key::PiPhase).unwrap_or_default()),
-            (Some(operation @ ("chat" | "embeddings")), _) => span
-                .text(Key::RequestModel)
-                .map_or(span.name().to_owned(), |model| format!("{operation} {model}")),
-            _ => span.name().to_owned(),
-        };
         let is_detailed = verbosity == Verbosity::Detailed;
         let attribute = |pair: spanway_model::Attribute| {
             printable(&format!("{} = {}", pair.key(), pair.value().to_json()))
@@ -61,14 +53,13 @@ impl Line {
         Self {
             id: span.context().span,
             parent: span.parent().map(|parent| parent.span),
-            label: printable(&label) + if span.attributes().has(Key::CopyOf) { " (copy)" } else { "" },
+            label: printable(&span.label()),
             start: span.start(),
             end: span.end(),
             usage: (usage.input + usage.output > 0 || cost.is_some_and(|cost| cost > 0.0)).then_some(usage),
             is_plumbing: !is_detailed && span.attributes().has(Key::PiTask) && !is_tool && failure.is_none(),
             failure,
-            run: (span.text(Key::RunId).and_then(SpanId::from_hex) == Some(span.context().span))
-                .then(|| Run::of(span)),
+            run: span.is_run_root().then(|| Run::of(span)),
             attributes: span.attributes().iter().filter(|_| is_detailed).map(attribute).collect(),
         }
     }
@@ -83,14 +74,7 @@ impl Run {
         ];
         let facts: Vec<_> =
             facts.iter().filter_map(|(name, text)| Some(format!("{name} {}", printable((*text)?)))).collect();
-        let caller = root
-            .text(Key::CallerTraceId)
-            .and_then(TraceId::from_hex)
-            .zip(root.text(Key::CallerSpanId).and_then(SpanId::from_hex));
-        Box::new(Self {
-            about: facts.join("  "),
-            caller: caller.map(|(trace, span)| SpanContext { trace, span }),
-        })
+        Box::new(Self { about: facts.join("  "), caller: root.caller() })
     }
 }
 

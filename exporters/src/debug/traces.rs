@@ -39,9 +39,7 @@ impl Traces {
     pub fn add(&mut self, batch: &Batch, now: Instant) {
         for span in batch.spans() {
             let (line, is_submit) = (Line::of(span, self.verbosity), span.name() == "pi.durable.submit");
-            if let Some((run, status)) =
-                span.text(Key::RunId).and_then(SpanId::from_hex).zip(span.text(Key::RunStatus))
-            {
+            if let Some((run, status)) = span.run_id().zip(span.text(Key::RunStatus)) {
                 self.statuses.put(run, printable(status));
             }
             if line.parent.is_none() {

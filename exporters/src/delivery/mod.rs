@@ -32,7 +32,7 @@ const MAX_IN_FLIGHT: usize = 16;
 const HELD_KIB: u32 = 48 << 10;
 const LEAST_KIB_HELD: u32 = 256;
 /// A backlog this large is worth a request at once. A smaller one waits a moment for more.
-const WORTHWHILE_BYTES: u64 = 128 << 10;
+const WORTHWHILE_BYTES: u64 = 1 << 20;
 const LINGER: Duration = Duration::from_millis(10);
 const TICK: Duration = Duration::from_millis(250);
 

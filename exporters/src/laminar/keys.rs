@@ -148,7 +148,7 @@ fn write_path(span: &mut SpanMut, trace_name: Option<&str>) {
     };
     let path = ArrayBuf::from_iter([root, shown_name(view)]);
     // With both paths, Laminar draws a placeholder for a caller that never comes.
-    let ids = (is_moved && is_run_root(view)).then(|| [parent.span, view.context().span].map(span_uuid));
+    let ids = (is_moved && view.is_run_root()).then(|| [parent.span, view.context().span].map(span_uuid));
     span.set(Key::LaminarPath, path.value());
     if let Some(ids) = ids {
         span.set(Key::LaminarIdsPath, ArrayBuf::from_iter(ids.iter().map(String::as_str)).value());
@@ -176,23 +176,17 @@ fn write_failure(span: &mut SpanMut) {
 
 fn write_run_metadata(span: &mut SpanMut) {
     let view = span.view();
-    if !is_run_root(view) {
+    if !view.is_run_root() {
         return;
     }
     let service = view.resource().find(Key::ServiceName).map(|name| name.handle());
-    let caller_trace = view.text(Key::CallerTraceId).and_then(TraceId::from_hex).map(trace_uuid);
-    let caller_span = view.text(Key::CallerSpanId).and_then(SpanId::from_hex).map(span_uuid);
+    let caller = view.caller();
     let mut attributes = span.attributes();
-    for (key, id) in [(Key::LaminarCallerTrace, caller_trace), (Key::LaminarCallerSpan, caller_span)] {
-        id.into_iter().for_each(|id| attributes.set(key, id.as_str()));
+    if let Some(caller) = caller {
+        attributes.set(Key::LaminarCallerTrace, &*trace_uuid(caller.trace));
+        attributes.set(Key::LaminarCallerSpan, &*span_uuid(caller.span));
     }
     service.into_iter().for_each(|name| attributes.fill_from(Key::LaminarService, name));
-}
-
-fn is_run_root(span: Span) -> bool {
-    span.attributes()
-        .find(Key::RunId)
-        .is_some_and(|run| run.payload() == span.context().span.hex().as_bytes())
 }
 
 fn trace_uuid(trace: TraceId) -> String {

@@ -197,7 +197,7 @@ impl Store {
     }
 
     /// Appends a `KeyValue` up to its payload, which the caller must append next.
-    #[inline]
+    #[inline(always)]
     fn begin_pair(&mut self, tag: u32, key: &[u8], term: Term, kind: Kind, payload_len: u32) -> AttributeRow {
         if self.arena.capacity() == 0 {
             self.arena.reserve(self.source.len().clamp(1 << 10, 1 << 17));

@@ -289,18 +289,18 @@ fn status(mut message: Reader, row: &mut SpanRow) -> Option<()> {
     Some(())
 }
 
-#[inline]
+#[inline(always)]
 fn text(message: &mut Reader) -> Option<Extent> {
     let field = message.nested()?;
     is_utf8(field.rest()).then(|| Extent { start: field.offset() as u32, len: field.rest().len() as u32 })
 }
 
-#[inline]
+#[inline(always)]
 fn is_utf8(bytes: &[u8]) -> bool {
     (bytes.len() < 64 && bytes.is_ascii()) || simdutf8::basic::from_utf8(bytes).is_ok()
 }
 
-#[inline]
+#[inline(always)]
 fn validate(kind: Kind, payload: Reader, depth_left: usize) -> Option<()> {
     match kind {
         Kind::Str => is_utf8(payload.rest()).then_some(()),

@@ -7,6 +7,7 @@ mod attributes;
 mod encode;
 mod index;
 mod rows;
+mod run;
 mod span;
 mod table;
 

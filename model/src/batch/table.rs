@@ -90,24 +90,30 @@ impl<T: Copy + Default> Table<T> {
         &mut self.0[list.start as usize..][..list.len()]
     }
 
-    #[inline]
+    // Always inlined: through memory, a row of narrow fields stalls the store that follows.
+    #[inline(always)]
     pub fn push(&mut self, list: &mut List, row: T) {
         let end = self.0.len() as u32;
         if list.capacity == 0 {
             list.start = end;
         }
-        if list.len < list.capacity {
-            self.0[(list.start + list.len) as usize] = row;
-        } else if list.start + list.len == end {
+        if list.start + list.len == end {
             self.0.push(row);
             list.capacity += 1;
         } else {
-            self.0.extend_from_within(list.start as usize..(list.start + list.len) as usize);
-            self.0.push(row);
-            (list.start, list.capacity) = (end, list.len + list.len / 4 + Self::SPARE);
-            self.0.resize((end + list.capacity) as usize, T::default());
+            if list.len == list.capacity {
+                self.move_to_end(list);
+            }
+            self.0[(list.start + list.len) as usize] = row;
         }
         list.len += 1;
+    }
+
+    fn move_to_end(&mut self, list: &mut List) {
+        let end = self.0.len() as u32;
+        self.0.extend_from_within(list.start as usize..(list.start + list.len) as usize);
+        (list.start, list.capacity) = (end, list.len + list.len / 4 + Self::SPARE);
+        self.0.resize((end + list.capacity) as usize, T::default());
     }
 
     /// Keeps the first `len` rows, and counts the others as dropped.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use spanway_model::{Key, Span, SpanContext, SpanId, TraceId, Value};
 
 use super::totals::{Status, Totals};
-use super::{Link, Names, OPEN_LIFETIME, SETTLED_LIFETIME, Tables, caller_of, infer, set_caller};
+use super::{Link, Names, OPEN_LIFETIME, SETTLED_LIFETIME, Tables, infer, set_caller};
 use crate::dialect::{Role, Traits};
 use crate::memory::Seconds;
 use crate::work::{Awaited, MemoryKey};
@@ -57,7 +57,8 @@ impl Link {
 
     fn join_prompt(&self, Work { batch, facts, .. }: &mut Work, index: usize, state: &mut State) {
         let span = batch.span(index);
-        let Some(trace) = claimed_run(span, &state.link).or_else(|| infer::run_of(span, &state.link)) else {
+        let claimed = claimed_run(span, &state.link);
+        let Some(trace) = claimed.or_else(|| infer::run_of(span, &state.link)) else {
             let session = span.text(Key::SessionId).unwrap_or_default();
             let awaited = Awaited::Claim.of(span.parent().map_or(session.key(), MemoryKey::key));
             if !span.attributes().has(Key::RunId) && !facts[index].wait_for(awaited, self.config.wait.0) {
@@ -72,13 +73,12 @@ impl Link {
             Some("unanswered") => Some(Status::Unanswered),
             _ => Some(Status::Error),
         };
-        let is_inferred = claimed_run(span, &state.link).is_none();
         let Some(run) = state.link.runs.get(trace.key()).filter(|run| run.has_root()) else { return };
         let mut span = batch.span_mut(index);
         span.add_link(SpanContext { trace, span: run.root });
         span.set(Key::RunId, run.root.hex().as_str());
         run.names.write(&mut span);
-        if is_inferred {
+        if claimed.is_none() {
             span.set(Key::CallerInferred, true);
         }
         if let Some(status) = status.filter(|_| !run.is_settled) {
@@ -110,8 +110,7 @@ impl Link {
 fn open(Work { batch, facts, .. }: &mut Work, index: usize, state: &mut State) {
     let (span, tables) = (batch.span(index), &mut state.link);
     let (SpanContext { trace, span: root }, names) = (span.context(), Names::of(span));
-    let caller =
-        caller_of(span).or_else(|| linked_caller(span, facts[index].identity.traits, &names, tables));
+    let caller = span.caller().or_else(|| linked_caller(span, facts[index].identity.traits, &names, tables));
     let submission = span.get(Key::PiSubmissionId).and_then(Value::as_count);
     let is_rejected = submission.is_none() && span.failed();
     if tables.runs.get(trace.key()).is_none_or(|run| run.root != root) {

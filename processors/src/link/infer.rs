@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 use spanway_model::{Key, Span, SpanContext, TraceId};
 
-use super::{OPEN_LIFETIME, SETTLED_LIFETIME, Tables, caller_of, durable, set_caller};
+use super::{OPEN_LIFETIME, SETTLED_LIFETIME, Tables, durable, set_caller};
 use crate::work::{Awaited, MemoryKey};
 use crate::{State, Work};
 
@@ -51,7 +51,7 @@ impl Candidate {
 /// Enters the request's candidates, and gives a caller to each root whose prompt is known.
 pub fn pair(work: &mut Work, roots: &[usize], prompts: &[usize], state: &mut State) {
     let (batch, tables) = (&mut work.batch, &mut state.link);
-    let is_unlinked = |root: Span| caller_of(root).is_none() && root.attributes().has(Key::PiSubmissionId);
+    let is_unlinked = |root: Span| root.caller().is_none() && root.attributes().has(Key::PiSubmissionId);
     let roots: Vec<_> = roots.iter().copied().filter(|&index| is_unlinked(batch.span(index))).collect();
     for (root, session) in roots.iter().filter_map(|&index| with_session(batch.span(index))) {
         Candidate::of(root).add_to(&mut tables.unlinked.renew(session, OPEN_LIFETIME).roots);

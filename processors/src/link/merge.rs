@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use spanway_model::{Key, SpanContext, TraceId};
 
-use super::{Link, OPEN_LIFETIME, SETTLED_LIFETIME, caller_of, set_caller};
+use super::{Link, OPEN_LIFETIME, SETTLED_LIFETIME, set_caller};
 use crate::dialect::{Role, Traits};
 use crate::work::{Awaited, Facts, MemoryKey};
 use crate::{State, Work};
@@ -22,7 +22,7 @@ impl Link {
         for (index, (span, facts)) in work.batch.spans().zip(&work.facts).enumerate() {
             let trace = span.context().trace;
             let caller =
-                caller_of(span).filter(|caller| facts.identity.role == Role::Submit && caller.trace != trace);
+                span.caller().filter(|caller| facts.identity.role == Role::Submit && caller.trace != trace);
             match caller {
                 Some(caller) => roots.push((span.start(), index, caller)),
                 None if facts.identity.role == Role::Submit => drop(decide(trace, trace, true, state)),
@@ -71,7 +71,7 @@ impl Link {
             }
         };
         let Some(link_homes) = span.links().map(link_home).collect::<Option<Vec<_>>>() else { return };
-        let caller = caller_of(span);
+        let caller = span.caller();
         let mut span = batch.span_mut(index);
         link_homes.into_iter().enumerate().for_each(|(position, home)| span.set_link_trace(position, home));
         if destination == trace {

@@ -9,7 +9,7 @@ mod totals;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use spanway_model::{Batch, Key, Span, SpanContext, SpanId, SpanMut, TraceId};
+use spanway_model::{Batch, Key, Span, SpanContext, SpanMut, TraceId};
 use spanway_settings::{ByteSize, Duration};
 
 use crate::dialect::{Field, Role, Traits};
@@ -140,12 +140,6 @@ fn session(batch: &Batch, index: usize, identity: Identity, fields: &Fields) -> 
 fn set_caller(span: &mut SpanMut, caller: SpanContext) {
     span.set(Key::CallerTraceId, caller.trace.hex().as_str());
     span.set(Key::CallerSpanId, caller.span.hex().as_str());
-}
-
-/// The caller that [`set_caller`] wrote.
-fn caller_of(span: Span) -> Option<SpanContext> {
-    let trace = TraceId::from_hex(span.text(Key::CallerTraceId)?)?;
-    Some(SpanContext { trace, span: SpanId::from_hex(span.text(Key::CallerSpanId)?)? })
 }
 
 /// A run's session and user, packed into one allocation because a million runs may be open.

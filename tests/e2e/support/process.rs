@@ -135,7 +135,7 @@ impl Spanway {
     pub fn logged_port(&self, after: &str) -> Option<u16> {
         let log = self.log();
         let line = log.split_once(after)?.1.split_once('\n')?.0;
-        line.split([':', '"', '/']).find_map(|word| word.parse().ok())
+        line.split([':', '"', '/', ' ']).find_map(|word| word.parse().ok())
     }
 
     pub fn log(&self) -> String {

@@ -1,0 +1,122 @@
+//! `spanway send`: saved OTLP to any endpoint, through the same delivery as a running pipeline.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use spanway_exporters::otlp::{Connection, Otlp, Protocol};
+use spanway_exporters::{Delivery, DeliveryConfig, Exporter, Phase, Route};
+use spanway_model::{MaxDepth, Signal, items, repair};
+use spanway_queue::{Kind, Record, Retention, Store};
+use spanway_settings::{Duration, Secret};
+use tokio::runtime::Handle;
+
+use super::files;
+use crate::config::Source;
+use crate::service::build_exporter;
+
+const BUFFER_BYTES: u64 = 64 << 20;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Where to send; /v1/traces is added unless it is there
+    #[arg(long, value_name = "URL", default_value = "http://localhost:4318")]
+    endpoint: String,
+    /// Use OTLP/gRPC
+    #[arg(long)]
+    grpc: bool,
+    /// A header to send; may be repeated
+    #[arg(long = "header", short = 'H', value_name = "NAME=VALUE")]
+    headers: Vec<String>,
+    /// Send as this exporter of the YAML does, with its endpoint and key
+    #[arg(long, value_name = "ID", conflicts_with_all = ["endpoint", "grpc", "headers"])]
+    exporter: Option<String>,
+    /// What the files hold
+    #[arg(long, default_value = "traces", value_parser = ["traces", "logs", "metrics"])]
+    signal: String,
+    /// How long to retry a request before giving up
+    #[arg(long, value_name = "DURATION", default_value = "10s")]
+    retry_for: Duration,
+    /// Saved OTLP: protobuf, JSON or JSON Lines; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+pub async fn run(arguments: Arguments, source: Source) -> anyhow::Result<()> {
+    let signal =
+        Signal::ALL.into_iter().find(|signal| signal.name() == arguments.signal).unwrap_or(Signal::Traces);
+    let (exporter, destination) =
+        exporter(&arguments, &source, signal).map(|exporter| (exporter.clone(), exporter.destination()))?;
+    let mut config = DeliveryConfig::default();
+    config.retry_on_failure.max_elapsed_time = arguments.retry_for;
+    // In order, so that a spanway at the other end sees the spans as they were recorded.
+    config.sending_queue.num_consumers = 1;
+    let route = Route {
+        pipeline: "send".into(),
+        exporter: "send".into(),
+        signal,
+        set_aside: None,
+        all_matches: Vec::new(),
+    };
+    let (log, delivery) =
+        (Store::memory().log("send", BUFFER_BYTES)?, Delivery::new(route, exporter, config));
+    let running = tokio::spawn(delivery.clone().run(log.reader("send", Retention::Refuse)?));
+
+    let (watched, runtime) = (delivery.clone(), Handle::current());
+    let feed = move || {
+        let mut total = 0;
+        let read = files::read(&arguments.files, signal, |request| {
+            let request = repair(signal, &request, MaxDepth::HIGHEST)?;
+            let count = items::count(signal, &request);
+            let reservation = loop {
+                ensure!(
+                    watched.health().dropped == 0 || watched.health().delivered > 0,
+                    "stopped, since nothing gets through"
+                );
+                match log.reserve(request.len() * 2) {
+                    Ok(reservation) if log.usage().0 < BUFFER_BYTES / 4 => break reservation,
+                    _ => std::thread::sleep(std::time::Duration::from_millis(5)),
+                }
+            };
+            let records = vec![Record { kind: Kind::Spans, bytes: request.into() }];
+            runtime.block_on(
+                log.ticket(log.epoch()).commit(records, count as u32, Some(reservation)).synced(),
+            )?;
+            total += count;
+            Ok(())
+        });
+        (read, total, log)
+    };
+    let (read, total, _log) = tokio::task::spawn_blocking(feed).await?;
+    delivery.set_phase(Phase::Draining);
+    running.await?;
+    let (delivered, items) = (delivery.health().delivered, signal.items().replace('_', " "));
+    writeln!(io::stdout(), "sent {delivered} of {total} {items} to {destination}")?;
+    read?;
+    ensure!(delivered == total, "{} {items} were not delivered", total - delivered);
+    Ok(())
+}
+
+fn exporter(arguments: &Arguments, source: &Source, signal: Signal) -> anyhow::Result<Arc<dyn Exporter>> {
+    if let Some(id) = &arguments.exporter {
+        let config = source.load()?;
+        let own = config
+            .exporters
+            .get(id)
+            .with_context(|| format!("no pipeline of {source} has the exporter {id}"))?;
+        return build_exporter(id, own, &[signal])?
+            .with_context(|| format!("the exporter {id} is off: it found no key"));
+    }
+    let mut connection =
+        Connection::to(arguments.endpoint.trim_end_matches('/').trim_end_matches(signal.http_path()));
+    for header in &arguments.headers {
+        let (name, value) = header.split_once(['=', ':']).context("--header: expected NAME=VALUE")?;
+        connection.headers.0.push((name.trim().to_owned(), Secret::new(value)));
+    }
+    Ok(Arc::new(Otlp::new(
+        if arguments.grpc { Protocol::Grpc } else { Protocol::Http },
+        connection,
+        &[signal],
+    )?))
+}
