@@ -110,7 +110,7 @@ impl Log {
     /// True once the log has grown by more than a snapshot costs, or needs one to free space.
     pub fn wants_checkpoint(&self) -> bool {
         let state = self.shared.state.lock();
-        let worthwhile = (state.snapshot_len * 8).max(state.segment_bytes()).min(state.max_bytes / 4);
+        let worthwhile = (state.snapshot_len * 32).max(state.segment_bytes()).min(state.max_bytes / 4);
         self.is_durable() && (state.failure.is_some() || state.head.offset - state.snapshot_at >= worthwhile)
     }
 

@@ -141,34 +141,32 @@ impl Log {
 
 /// Looks at a reader's backlog from elsewhere.
 pub struct Watcher {
-    cursor: Arc<Cursor>,
+    shared: Arc<Shared>,
+    name: String,
     inherited: u64,
 }
 
 impl Watcher {
     pub fn backlog(&self) -> Backlog {
-        let mut state = self.cursor.shared.state.lock();
+        let mut state = self.shared.state.lock();
         let head = state.head;
-        state.holds.get_mut(&self.cursor.name).map_or(Backlog::default(), |hold| Backlog {
+        state.holds.get_mut(&self.name).map_or(Backlog::default(), |hold| Backlog {
             unread: head.items.saturating_sub(hold.read.items),
             inherited: self.inherited,
             given_up: std::mem::take(&mut hold.given_up),
             damaged: std::mem::take(&mut hold.damaged),
         })
     }
-
-    pub fn unread_bytes(&self) -> u64 {
-        let state = self.cursor.shared.state.lock();
-        state
-            .holds
-            .get(&self.cursor.name)
-            .map_or(0, |hold| state.head.offset.saturating_sub(hold.read.offset))
-    }
 }
 
 impl Reader {
     pub fn watcher(&self) -> Watcher {
-        Watcher { cursor: self.cursor.clone(), inherited: self.inherited }
+        Watcher { shared: self.cursor.shared.clone(), name: self.cursor.name.clone(), inherited: self.inherited }
+    }
+
+    pub fn unread_bytes(&self) -> u64 {
+        let state = self.cursor.shared.state.lock();
+        self.unread(&state).map_or(0, |read| state.head.offset - read.offset)
     }
 
     /// Goes back to the first unsettled chunk, for a new owner. No lease may be out.

@@ -2,15 +2,21 @@
 #![cfg(test)]
 
 mod configuration;
+mod console;
+mod content;
 mod corpus;
 mod delivery;
 mod durability;
 mod error_type;
 mod front_door;
+mod laminar;
 mod link;
+mod offline;
+mod operating;
 mod prices;
 mod sdk;
 mod security;
+mod signals;
 mod strip;
 mod support;
 mod usage;

@@ -30,13 +30,14 @@ pub struct Job {
 
 impl Job {
     pub fn new(delivery: Arc<Delivery>, chunk: Chunk, slot: OwnedSemaphorePermit) -> Self {
+        delivery.ledger.begin(chunk.items);
         Self { delivery, chunk, slot }
     }
 
     pub async fn run(self) {
         let Self { delivery, chunk: Chunk { payloads, items, lease }, slot } = self;
         let mut search = Search {
-            pending: delivery.ledger.begin(items),
+            pending: delivery.ledger.pending(items),
             backoff: Backoff::new(&delivery),
             delivery: &delivery,
             slot: Some(slot),

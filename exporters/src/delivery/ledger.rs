@@ -90,10 +90,14 @@ impl Ledger {
         self.state.lock().health.clone()
     }
 
-    pub fn begin(&self, items: u64) -> Pending<'_> {
+    /// These items have left the log, and are in flight.
+    pub fn begin(&self, items: u64) {
         let mut state = self.state.lock();
         state.in_flight += items;
         state.unread = state.unread.saturating_sub(items);
+    }
+
+    pub fn pending(&self, items: u64) -> Pending<'_> {
         Pending { ledger: self, items }
     }
 

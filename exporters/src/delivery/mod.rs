@@ -8,12 +8,12 @@ mod retry;
 mod set_aside;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use spanway_model::Signal;
-use spanway_queue::Reader;
+use spanway_queue::{Reader, Watcher};
 use spanway_settings::ResourceMatch;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
@@ -63,6 +63,8 @@ pub struct Delivery {
     signal: Signal,
     all_matches: Vec<ResourceMatch>,
     ledger: Ledger,
+    /// Set once it runs.
+    watcher: OnceLock<Watcher>,
     set_aside: SetAside,
     phase: watch::Sender<Phase>,
     /// Counts the requests that the backend took: the evidence that it does not reject everything.
@@ -76,6 +78,7 @@ impl Delivery {
         Arc::new(Self {
             ledger: Ledger::new(&route, exporter.destination()),
             set_aside: SetAside::new(route.set_aside),
+            watcher: OnceLock::new(),
             signal: route.signal,
             all_matches: route.all_matches,
             phase: watch::Sender::new(Phase::Running),
@@ -91,7 +94,12 @@ impl Delivery {
     }
 
     pub fn health(&self) -> Health {
+        self.count_backlog();
         self.ledger.health()
+    }
+
+    fn count_backlog(&self) {
+        self.watcher.get().into_iter().for_each(|watcher| self.ledger.update(watcher.backlog()));
     }
 
     /// Runs until its phase ends it. What is not delivered by then stays in the log.
@@ -100,7 +108,8 @@ impl Delivery {
             if self.exporter.is_sequential() { 1 } else { self.config.sending_queue.num_consumers };
         let slots = Arc::new(Semaphore::new(in_flight.clamp(1, MAX_IN_FLIGHT)));
         let memory = Arc::new(Semaphore::new(HELD_KIB as usize));
-        let (watcher, mut phase, mut jobs) = (reader.watcher(), self.phase.subscribe(), JoinSet::new());
+        let (mut phase, mut jobs) = (self.phase.subscribe(), JoinSet::new());
+        self.watcher.get_or_init(|| reader.watcher());
         let dispatch = async {
             while let Some((job, kib)) = self.next_job(&mut reader, &slots, &mut phase).await {
                 let Ok(held) = memory.clone().acquire_many_owned(kib).await else { break };
@@ -114,7 +123,7 @@ impl Delivery {
         };
         let upkeep = async {
             loop {
-                self.ledger.update(watcher.backlog());
+                self.count_backlog();
                 tokio::time::sleep(TICK).await;
                 self.tick(false).await;
             }
@@ -123,7 +132,7 @@ impl Delivery {
             () = dispatch => {}
             () = upkeep => {}
         }
-        self.ledger.update(watcher.backlog());
+        self.count_backlog();
         self.tick(true).await;
         reader
     }
@@ -143,10 +152,9 @@ impl Delivery {
         phase: &mut watch::Receiver<Phase>,
     ) -> Option<(Job, u32)> {
         let linger = self.config.sending_queue.batch.as_ref().map_or(LINGER, |batch| batch.flush_timeout.0);
-        let watcher = reader.watcher();
         let gather = async {
             reader.readable().await;
-            if watcher.unread_bytes() < WORTHWHILE_BYTES {
+            if reader.unread_bytes() < WORTHWHILE_BYTES {
                 tokio::time::sleep(linger).await;
             }
         };

@@ -2,8 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::Context;
-use libdeflater::{CompressionLvl, Compressor};
+use flate2::write::{GzEncoder, ZlibEncoder};
 
 use super::config::Compression;
 
@@ -28,24 +27,19 @@ impl Compression {
         out: &mut Vec<u8>,
     ) -> anyhow::Result<()> {
         let level = level.filter(|level| *level > 0).unwrap_or(1);
+        let deflate_level = flate2::Compression::new(level.min(9).unsigned_abs());
+        out.reserve(plain.len() / 4);
         match self {
             Self::None => out.extend_from_slice(plain),
-            Self::Gzip | Self::Deflate => {
-                let mut compressor = Compressor::new(CompressionLvl::new(level.min(12)).unwrap_or_default());
-                let start = out.len();
-                // Spans nearly always shrink to a quarter, and clearing room for the worst case is slow.
-                let packed = [plain.len() / 4 + 1024, compressor.gzip_compress_bound(plain.len())]
-                    .into_iter()
-                    .find_map(|room| {
-                        out.resize(start + room, 0);
-                        let pack = if self == Self::Gzip {
-                            Compressor::gzip_compress
-                        } else {
-                            Compressor::zlib_compress
-                        };
-                        pack(&mut compressor, plain, &mut out[start..]).ok()
-                    });
-                out.truncate(start + packed.context("the compressor ran out of room")?);
+            Self::Gzip => {
+                let mut encoder = GzEncoder::new(out, deflate_level);
+                encoder.write_all(plain)?;
+                encoder.finish()?;
+            }
+            Self::Deflate => {
+                let mut encoder = ZlibEncoder::new(out, deflate_level);
+                encoder.write_all(plain)?;
+                encoder.finish()?;
             }
             Self::Zstd => out.extend(zstd::bulk::compress(plain, level)?),
             Self::Snappy if is_grpc => {

@@ -149,20 +149,16 @@ impl Backend {
         let (head, body) = request.into_parts();
         let is_grpc = head.headers.get("content-type").is_some_and(|media| media == "application/grpc");
         let packed = body.collect().await?.to_bytes().slice(if is_grpc { 5 } else { 0 }..);
-        let mut body = Vec::new();
-        match head
-            .headers
-            .get("content-encoding")
-            .or(head.headers.get("grpc-encoding"))
-            .map(|name| name.as_bytes())
-        {
-            Some(b"gzip") => drop(flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut body).unwrap()),
-            Some(b"deflate") => {
-                drop(flate2::read::ZlibDecoder::new(&packed[..]).read_to_end(&mut body).unwrap())
-            }
-            Some(b"zstd") => body = zstd::decode_all(&packed[..]).unwrap(),
-            _ => body = packed.into(),
-        }
+        let read = |mut decoder: Box<dyn Read + '_>| {
+            let mut body = Vec::new();
+            decoder.read_to_end(&mut body).map(|_| body).unwrap()
+        };
+        let body = match head.headers.get("content-encoding").or(head.headers.get("grpc-encoding")).map(|name| name.as_bytes()) {
+            Some(b"gzip") => read(Box::new(flate2::read::GzDecoder::new(&packed[..]))),
+            Some(b"deflate") => read(Box::new(flate2::read::ZlibDecoder::new(&packed[..]))),
+            Some(b"zstd") => zstd::decode_all(&packed[..]).unwrap(),
+            _ => packed.to_vec(),
+        };
         let received = Received { target: head.uri.to_string(), headers: head.headers, body };
         let reply = {
             let mut state = self.state.lock();

@@ -29,7 +29,7 @@ impl Masker {
             r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?su:.*?)(?:-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----|$)",
             &format!("{EDGE}({TOKENS})"),
             r"(?i:bearer) +([\w.~+/=-]{8,})",
-            r"(?i:authorization)\W{1,6}(?i:basic) +([\w+/=]{8,})",
+            r"(?i:authorization)[[:punct:] ]{1,6}(?i:basic) +([\w+/=]{8,})",
             r#"://((?u:[^\s/:@"]*:[^\s/"]+)|[\w-]{20,})@"#,
             &format!(r#"{SECRET_NAME}\\?["']? *[:=] *\\?["']?((?u:[^\s"'\\,;&]{{6,}}))"#),
         ];

@@ -1,0 +1,20 @@
+# To Arize Phoenix on this host. It has port 4317 itself, and drops links, so runs are merged.
+
+receivers:
+  otlp:
+    protocols:
+      http:
+
+processors:
+  link: { mode: merge }
+
+exporters:
+  otlp_http/phoenix:
+    endpoint: http://localhost:6006
+    headers: { x-project-name: agents }
+
+service:
+  pipelines:
+    traces:
+      receivers: [otlp]
+      exporters: [otlp_http/phoenix]
