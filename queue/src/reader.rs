@@ -161,7 +161,11 @@ impl Watcher {
 
 impl Reader {
     pub fn watcher(&self) -> Watcher {
-        Watcher { shared: self.cursor.shared.clone(), name: self.cursor.name.clone(), inherited: self.inherited }
+        Watcher {
+            shared: self.cursor.shared.clone(),
+            name: self.cursor.name.clone(),
+            inherited: self.inherited,
+        }
     }
 
     pub fn unread_bytes(&self) -> u64 {

@@ -6,37 +6,67 @@ use crate::support::*;
 const MESSAGES: &str = "gen_ai.input.messages";
 
 fn kept(settings: &str, key: &str, value: impl ToString) -> String {
-    let got = through(&format!("strip: {{keep: [messages, tools], {settings}}}"), &[request([span(1, "x", json!({key: value.to_string()}))])]);
+    let got = through(
+        &format!("strip: {{keep: [messages, tools], {settings}}}"),
+        &[request([span(1, "x", json!({key: value.to_string()}))])],
+    );
     got[0].get(key).as_str().unwrap().to_owned()
 }
 
 #[test]
 fn two_pipelines_on_one_receiver_deliver_with_and_without_content() {
     let (laminar, other) = (Backend::start(), Backend::start());
-    let yaml = Yaml { processors: "strip/keep: {keep: [messages, tools, errors]}, usage: ".into(), ..Yaml::to(&other).and("laminar", &laminar, "api_key: k") };
+    let yaml = Yaml {
+        processors: "strip/keep: {keep: [messages, tools, errors]}, usage: ".into(),
+        ..Yaml::to(&other).and("laminar", &laminar, "api_key: k")
+    };
     let pipelines = "traces/content: {receivers: [otlp], processors: [usage, strip/keep], exporters: [laminar]}, traces: {";
-    let mut spanway = Spanway::start(yaml.to_string().replace("[otlp_http, laminar]", "[otlp_http]").replace("traces: {", pipelines));
+    let mut spanway = Spanway::start(
+        yaml.to_string().replace("[otlp_http, laminar]", "[otlp_http]").replace("traces: {", pipelines),
+    );
     let sent = Case::named("laminar-pi-extension").requests();
     sent.iter().for_each(|request| spanway.send(request));
     spanway.stop();
     assert_mentions(&spanway.log(), &["MESSAGES, TOOLS, ERRORS, with secrets masked"]);
-    assert!(other.accepted().iter().all(|received| !contains(&received.body, b"CANARY")) && other.spans().len() == 18);
+    assert!(
+        other.accepted().iter().all(|received| !contains(&received.body, b"CANARY"))
+            && other.spans().len() == 18
+    );
     for span in Spans::of(sent).iter() {
         let got = laminar.spans().by_id(span.id()).clone();
         for key in [MESSAGES, "gen_ai.output.messages", "gen_ai.tool.definitions"] {
             assert_eq!(got.get(key), span.get(key), "{key} of {}", span.name);
         }
-        assert_eq!((got.get("lmnr.span.input").is_string(), &got.status), (span.get("lmnr.span.input").is_string(), &span.status));
+        assert_eq!(
+            (got.get("lmnr.span.input").is_string(), &got.status),
+            (span.get("lmnr.span.input").is_string(), &span.status)
+        );
     }
 }
 
 #[test]
 fn each_class_is_kept_on_its_own() {
-    let tool = span(1, "t", json!({"openinference.span.kind": "TOOL", "input.value": "args", "db.statement": "SELECT"})).failed("why");
+    let tool = span(
+        1,
+        "t",
+        json!({"openinference.span.kind": "TOOL", "input.value": "args", "db.statement": "SELECT"}),
+    )
+    .failed("why");
     let spans = [tool, span(2, "m", json!({"input.value": "prompt"}))];
-    for (class, expected) in [("tools", json!(["args", null, ""])), ("messages", json!([null, "prompt", ""])), ("errors", json!([null, null, "why"]))] {
+    for (class, expected) in [
+        ("tools", json!(["args", null, ""])),
+        ("messages", json!([null, "prompt", ""])),
+        ("errors", json!([null, null, "why"])),
+    ] {
         let got = through(&format!("strip: {{keep: [{class}]}}"), &[request(spans.clone())]);
-        assert_eq!(json!([got[0].get("input.value"), got[1].get("input.value"), got[0].status.clone().unwrap().message]), expected);
+        assert_eq!(
+            json!([
+                got[0].get("input.value"),
+                got[1].get("input.value"),
+                got[0].status.clone().unwrap().message
+            ]),
+            expected
+        );
         assert!(got[0].get("db.statement").is_null());
     }
 }
@@ -63,11 +93,15 @@ fn cutting_keeps_json_valid_and_gives_the_system_prompt_its_own_budget() {
     let messages: Value = [message("system", "s".repeat(5000))].into_iter().chain(turns).collect();
     let cut = kept("max_chars: 1000", MESSAGES, &messages);
     let parsed: Vec<Value> = serde_json::from_str(&cut).unwrap();
-    assert!((1900..=2000).contains(&cut.chars().count()) && parsed[0]["content"].as_str().unwrap().len() > 900);
+    assert!(
+        (1900..=2000).contains(&cut.chars().count()) && parsed[0]["content"].as_str().unwrap().len() > 900
+    );
     assert!(parsed.last().unwrap()["content"].as_str().unwrap().starts_with("turn 49 😀"));
     let broken = format!(r#"[{{"role":"user","content":"key:\nsk-{} {}"#, "a".repeat(30), "é".repeat(2000));
     let text = kept("max_chars: 1000", MESSAGES, broken);
-    assert!(text.chars().count() == 1000 && text.starts_with(r#"[{"role":"user","content":"key:\n[masked] é"#));
+    assert!(
+        text.chars().count() == 1000 && text.starts_with(r#"[{"role":"user","content":"key:\n[masked] é"#)
+    );
 }
 
 #[test]
@@ -86,8 +120,19 @@ fn secrets_in_kept_content_are_masked() {
         ("DB_PASSWORD=", made_up("", 8), ""),
         ("ticket ", "ACME-123".into(), ""),
     ];
-    let join = |masks: bool| secrets.iter().map(|(before, secret, after)| [*before, if masks { "[masked]" } else { secret }, *after].concat()).collect::<Vec<_>>().join("\n");
+    let join = |masks: bool| {
+        secrets
+            .iter()
+            .map(|(before, secret, after)| {
+                [*before, if masks { "[masked]" } else { secret }, *after].concat()
+            })
+            .collect::<Vec<_>>()
+            .join("\n")
+    };
     assert_eq!(kept(r"mask: ['ACME-\d+']", "gen_ai.prompt", join(false)), join(true));
     let arguments = |masks| json!({"note": join(masks), "api_key": if masks { "[masked]" } else { "ZZ" }, "max_tokens": 5});
-    assert_eq!(kept(r"mask: ['ACME-\d+']", "gen_ai.tool.call.arguments", arguments(false)), arguments(true).to_string());
+    assert_eq!(
+        kept(r"mask: ['ACME-\d+']", "gen_ai.tool.call.arguments", arguments(false)),
+        arguments(true).to_string()
+    );
 }

@@ -26,7 +26,12 @@ fn the_report_over_the_processed_corpus_adds_up_by_any_key() {
     for keys in ["model", "user,session", "agent,day", "rivet.actor.key", "nothing"] {
         // The file is given twice, as if it had been delivered twice.
         let csv = home.output(&["report", "--csv", "--by", keys, "out.jsonl", "out.jsonl"]);
-        let column = |from_end| csv.lines().skip(1).map(|line| line.rsplit(',').nth(from_end).unwrap().parse::<f64>().unwrap()).sum::<f64>();
+        let column = |from_end| {
+            csv.lines()
+                .skip(1)
+                .map(|line| line.rsplit(',').nth(from_end).unwrap().parse::<f64>().unwrap())
+                .sum::<f64>()
+        };
         assert_close(column(0), cases.iter().map(Case::cost).sum());
         assert_eq!(column(2), cases.iter().map(|case| case.total("input_tokens")).sum::<f64>(), "{keys}");
     }
@@ -44,24 +49,44 @@ fn a_key_is_found_on_the_run_and_up_the_chain_of_callers() {
 #[test]
 fn unpriced_calls_show_and_cells_stay_text() {
     let home = home();
-    home.write("in.pb", from(json!({"team": "=1+1,\x1b"}), "app", [chat(1, "mystery", json!({INPUT: 5}))]).encode_to_vec());
+    home.write(
+        "in.pb",
+        from(json!({"team": "=1+1,\x1b"}), "app", [chat(1, "mystery", json!({INPUT: 5}))]).encode_to_vec(),
+    );
     home.write("out.jsonl", home.output(&["process", "in.pb"]));
-    assert_mentions(&home.output(&["report", "--csv", "--by", "team", "out.jsonl"]), &["\"'=1+1, \",1,1,5,0,0.0"]);
+    assert_mentions(
+        &home.output(&["report", "--csv", "--by", "team", "out.jsonl"]),
+        &["\"'=1+1, \",1,1,5,0,0.0"],
+    );
     assert_mentions(&home.output(&["report", "--by", "team", "out.jsonl"]), &[r"=1+1,\u{1b}"]);
 }
 
 #[test]
 fn process_prints_trees_or_removed_keys_and_names_the_place_of_a_fault() {
     let (home, files) = (home(), paths(&[Case::named("laminar-pi-extension")]));
-    assert_mentions(&run(&home, &["process", "--tree"], &files), &["pi agent run", "tool refund", "FAILED overloaded"]);
-    assert_mentions(&run(&home, &["process", "--removed"], &files), &["gen_ai.input.messages", "known content"]);
+    assert_mentions(
+        &run(&home, &["process", "--tree"], &files),
+        &["pi agent run", "tool refund", "FAILED overloaded"],
+    );
+    assert_mentions(
+        &run(&home, &["process", "--removed"], &files),
+        &["gen_ai.input.messages", "known content"],
+    );
     home.write("bad.jsonl", "{}\n{\n}\n{\"resourceSpans\": 7}\n");
-    assert_mentions(&home.error(&["process", "bad.jsonl"]), &["bad.jsonl, in the request at line 4", "resourceSpans"]);
+    assert_mentions(
+        &home.error(&["process", "bad.jsonl"]),
+        &["bad.jsonl, in the request at line 4", "resourceSpans"],
+    );
     home.write("cut.pb", &bulk(1..2, 100).encode_to_vec()[..90]);
     assert_mentions(&home.error(&["process", "cut.pb"]), &["cut.pb", "byte 0 is cut off"]);
 
     let mut command = home.command(&["process", "-"]);
-    let mut child = command.stdin(std::fs::File::open(&files[0]).unwrap()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command
+        .stdin(std::fs::File::open(&files[0]).unwrap())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     drop(child.stdout.take());
     let output = child.wait_with_output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty());
@@ -69,26 +94,44 @@ fn process_prints_trees_or_removed_keys_and_names_the_place_of_a_fault() {
 
 #[test]
 fn rotated_and_compressed_files_are_read_back() {
-    let exporters = vec![("file".into(), "path: out/spans.jsonl, compression: zstd, rotation: {max_megabytes: 1, max_backups: 2}".into())];
-    let (mut spanway, mut rng) = (Spanway::start(Yaml { exporters, ..Yaml::default() }), fastrand::Rng::with_seed(1));
+    let exporters = vec![(
+        "file".into(),
+        "path: out/spans.jsonl, compression: zstd, rotation: {max_megabytes: 1, max_backups: 2}".into(),
+    )];
+    let (mut spanway, mut rng) =
+        (Spanway::start(Yaml { exporters, ..Yaml::default() }), fastrand::Rng::with_seed(1));
     for id in 1..=4 {
-        spanway.send(&request([span(id, &(0..900_000).map(|_| rng.alphanumeric()).collect::<String>(), json!({}))]));
+        spanway.send(&request([span(
+            id,
+            &(0..900_000).map(|_| rng.alphanumeric()).collect::<String>(),
+            json!({}),
+        )]));
         eventually("it is written", || spanway.metric(&["otelcol_exporter_sent_spans"]) == id as f64);
     }
     spanway.stop();
-    let (backend, files) = (Backend::start(), spanway.home.files("out").iter().map(|path| path.display().to_string()).collect::<Vec<_>>());
-    assert_mentions(&run(&spanway.home, &["send", "--grpc", "--endpoint", &backend.url], &files), &["sent 3 of 3 spans"]);
+    let (backend, files) = (
+        Backend::start(),
+        spanway.home.files("out").iter().map(|path| path.display().to_string()).collect::<Vec<_>>(),
+    );
+    assert_mentions(
+        &run(&spanway.home, &["send", "--grpc", "--endpoint", &backend.url], &files),
+        &["sent 3 of 3 spans"],
+    );
     assert_eq!((files.len(), backend.spans().ids()), (3, vec![2, 3, 4]));
 }
 
 #[test]
 fn send_redelivers_what_was_set_aside_and_fails_if_it_cannot() {
-    let backend = Backend::answering(|received| reply(if received.spans().ids().contains(&2) { 400 } else { 200 }));
+    let backend =
+        Backend::answering(|received| reply(if received.spans().ids().contains(&2) { 400 } else { 200 }));
     let mut spanway = Spanway::start(Yaml::default().and("laminar", &backend, "api_key: k"));
     spanway.send(&bulk(1..4, 10));
     spanway.stop();
     let file = spanway.home.files("state/spanway/set-aside")[0].display().to_string();
-    assert_mentions(&spanway.home.error(&["send", "--exporter", "laminar", "--retry-for", "10ms", &file]), &["1 spans were not delivered"]);
+    assert_mentions(
+        &spanway.home.error(&["send", "--exporter", "laminar", "--retry-for", "10ms", &file]),
+        &["1 spans were not delivered"],
+    );
     backend.answer(|received| reply(if received.headers["authorization"] == "Bearer k" { 200 } else { 401 }));
     spanway.home.output(&["send", "--exporter", "laminar", &file]);
     assert_eq!(backend.spans().ids(), [1, 2, 3]);

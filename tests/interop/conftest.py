@@ -33,7 +33,9 @@ def eventually(check, seconds=120):
 
 
 def fetch(url, body=None):
-    request = urllib.request.Request(url, body and json.dumps(body).encode(), {"content-type": "application/json"})
+    request = urllib.request.Request(
+        url, body and json.dumps(body).encode(), {"content-type": "application/json"}
+    )
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as response:
         return json.load(response)
 
@@ -58,7 +60,13 @@ class Bench:
 
     def run(self, *command, **variables):
         done = subprocess.run(
-            command, cwd=self.folder, env=self.environment(variables), capture_output=True, text=True, timeout=180
+            command,
+            cwd=self.folder,
+            check=False,
+            env=self.environment(variables),
+            capture_output=True,
+            text=True,
+            timeout=180,
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
@@ -100,7 +108,9 @@ class Bench:
 
     def send(self, port, files, *options):
         """Gives the number of spans."""
-        return int(self.run(SPANWAY, "send", "--endpoint", f"http://127.0.0.1:{port}", *options, *files).split()[1])
+        return int(
+            self.run(SPANWAY, "send", "--endpoint", f"http://127.0.0.1:{port}", *options, *files).split()[1]
+        )
 
     def written(self):
         return (self.folder / "out.jsonl").read_text()
@@ -113,7 +123,9 @@ class Bench:
             groups = (group for line in lines for group in json.loads(line)["resourceSpans"])
             spans = [span for group in groups for scope in group["scopeSpans"] for span in scope["spans"]]
             for span in spans:
-                span["attributes"] = {p["key"]: next(iter(p["value"].values())) for p in span.get("attributes", [])}
+                span["attributes"] = {
+                    p["key"]: next(iter(p["value"].values())) for p in span.get("attributes", [])
+                }
             return is_complete(spans) and spans
 
         return eventually(read)

@@ -28,12 +28,16 @@ def test_jaeger_shows_each_run_under_its_caller(bench):
     }
     flags = [f"--{name}=127.0.0.1:{port}" for name, port in ports.items()]
     bench.start(ui, "jaeger", *flags, OTEL_TRACES_SAMPLER="always_off")
-    count = bench.send(bench.spanway({"otlp": {"endpoint": f"http://127.0.0.1:{otlp}"}}, **MERGE), RECORDING.files)
+    count = bench.send(
+        bench.spanway({"otlp": {"endpoint": f"http://127.0.0.1:{otlp}"}}, **MERGE), RECORDING.files
+    )
 
     def read():
         services = fetch(f"http://127.0.0.1:{ui}/api/services")["data"] or []
         period = "start=1&end=9000000000000000&limit=100"
-        found = [fetch(f"http://127.0.0.1:{ui}/api/traces?service={name}&{period}")["data"] for name in services]
+        found = [
+            fetch(f"http://127.0.0.1:{ui}/api/traces?service={name}&{period}")["data"] for name in services
+        ]
         spans = {span["spanID"]: span for traces in found for trace in traces for span in trace["spans"]}
         return len(spans) == count and spans
 
@@ -44,7 +48,9 @@ def test_jaeger_shows_each_run_under_its_caller(bench):
     for run in RECORDING.truth["runs"]:
         root = spans[run["root_span_id"]]
         assert root["traceID"] == run["caller_trace_id"]
-        assert [r["spanID"] for r in root["references"] if r["refType"] == "CHILD_OF"] == [run["caller_span_id"]]
+        assert [r["spanID"] for r in root["references"] if r["refType"] == "CHILD_OF"] == [
+            run["caller_span_id"]
+        ]
     look(bench, "jaeger", f"http://127.0.0.1:{ui}/trace/{RECORDING.truth['runs'][2]['caller_trace_id']}")
 
 
@@ -60,7 +66,9 @@ def test_phoenix_adds_up_to_the_true_tokens(bench):
         PHOENIX_ALLOW_EXTERNAL_RESOURCES="false",
     )
     url = f"http://127.0.0.1:{port}"
-    spanway = bench.spanway({"otlp_http": {"endpoint": url, "headers": {"x-project-name": "agents"}}}, **MERGE)
+    spanway = bench.spanway(
+        {"otlp_http": {"endpoint": url, "headers": {"x-project-name": "agents"}}}, **MERGE
+    )
     count = bench.send(spanway, RECORDING.files + copies.files)
 
     def read():
@@ -69,13 +77,21 @@ def test_phoenix_adds_up_to_the_true_tokens(bench):
 
     spans = eventually(read)
     query = "{ projects { edges { node { id name tokenCountPrompt tokenCountCompletion } } } }"
-    projects = (edge["node"] for edge in fetch(f"{url}/graphql", {"query": query})["data"]["projects"]["edges"])
+    projects = (
+        edge["node"] for edge in fetch(f"{url}/graphql", {"query": query})["data"]["projects"]["edges"]
+    )
     project = next(project for project in projects if project["name"] == "agents")
     for shown, field in (("tokenCountPrompt", "input_tokens"), ("tokenCountCompletion", "output_tokens")):
         assert project[shown] == pytest.approx(RECORDING.total(field) + copies.total(field))
     for run in RECORDING.truth["runs"]:
         assert spans[run["root_span_id"]]["parent_id"] == run["caller_span_id"]
     callers = {run["caller_trace_id"] for run in RECORDING.truth["runs"]}
-    failed = [s for s in spans.values() if s["status_code"] == "ERROR" and s["context"]["trace_id"] in callers]
+    failed = [
+        s for s in spans.values() if s["status_code"] == "ERROR" and s["context"]["trace_id"] in callers
+    ]
     assert len(failed) == FAILED_SPANS
-    look(bench, "phoenix", f"{url}/projects/{project['id']}/traces/{RECORDING.truth['runs'][2]['caller_trace_id']}")
+    look(
+        bench,
+        "phoenix",
+        f"{url}/projects/{project['id']}/traces/{RECORDING.truth['runs'][2]['caller_trace_id']}",
+    )

@@ -5,14 +5,34 @@ from conftest import Recording, fetch
 
 SERVER_TLS = {"cert_file": "cert.pem", "key_file": "key.pem"}
 RELAY = {"pipeline": {"processors": [], "allow_content": True}}
-PROTOCOLS = pytest.mark.parametrize(("protocol", "tls"), [(p, t) for p in ("grpc", "http") for t in (False, True)])
+PROTOCOLS = pytest.mark.parametrize(
+    ("protocol", "tls"), [(p, t) for p in ("grpc", "http") for t in (False, True)]
+)
 
 
 @pytest.fixture(autouse=True)
 def certificate(bench):
     bench.run(
-        *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", "key.pem", "-out", "cert.pem"),
-        *("-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"),
+        *(
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            "rsa:2048",
+            "-nodes",
+            "-keyout",
+            "key.pem",
+            "-out",
+            "cert.pem",
+        ),
+        *(
+            "-subj",
+            "/CN=test",
+            "-addext",
+            "subjectAltName=IP:127.0.0.1",
+            "-addext",
+            "basicConstraints=CA:FALSE",
+        ),
     )
 
 
@@ -35,7 +55,9 @@ def check_recording(bench, port):
 @PROTOCOLS
 def test_behind_spanway(bench, protocol, tls):
     sink = bench.spanway(**RELAY)
-    collector = bench.collector({protocol: {"tls": SERVER_TLS} if tls else None}, exporter("http", sink, encoding="json"))
+    collector = bench.collector(
+        {protocol: {"tls": SERVER_TLS} if tls else None}, exporter("http", sink, encoding="json")
+    )
     check_recording(bench, bench.spanway(exporter(protocol, collector, tls)))
 
 
@@ -43,15 +65,21 @@ def test_behind_spanway(bench, protocol, tls):
 def test_in_front_of_spanway(bench, protocol, tls):
     spanway = bench.spanway(tls=SERVER_TLS if tls else None)
     compression = "zstd" if tls else "gzip"
-    check_recording(bench, bench.collector({"http": None}, exporter(protocol, spanway, tls, compression=compression)))
+    check_recording(
+        bench, bench.collector({"http": None}, exporter(protocol, spanway, tls, compression=compression))
+    )
 
 
-@pytest.mark.parametrize(("protocol", "compression"), [("grpc", "gzip"), ("grpc", "snappy"), ("http", "snappy")])
+@pytest.mark.parametrize(
+    ("protocol", "compression"), [("grpc", "gzip"), ("grpc", "snappy"), ("http", "snappy")]
+)
 @pytest.mark.parametrize("own_limit", ["4MB", "64MB"])
 def test_a_large_request_passes_its_default_size_limit(bench, protocol, compression, own_limit):
     spans = [{"traceId": "1" * 32, "spanId": f"{id:016x}", "name": "x" * 120_000} for id in range(1, 201)]
     collector = bench.collector({protocol: None}, exporter("http", bench.spanway(**RELAY)))
-    spanway = bench.spanway(exporter(protocol, collector, max_request_size=own_limit, compression=compression))
+    spanway = bench.spanway(
+        exporter(protocol, collector, max_request_size=own_limit, compression=compression)
+    )
     assert fetch(f"http://127.0.0.1:{spanway}", {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}) == {}
     got = bench.spans(lambda got: len(got) >= len(spans))
     assert sorted(span["spanId"] for span in got) == [span["spanId"] for span in spans]

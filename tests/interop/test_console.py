@@ -13,7 +13,9 @@ def test_the_page(bench):
     admin = f"127.0.0.1:{free_port()}"
     port = bench.spanway(service={"admin": {"endpoint": admin, "token": "t0ken"}})
     script = str(ROOT / "tests/interop/console.js")
-    bench.run("node", script, f"http://{admin}", f"http://127.0.0.1:{port}", os.environ.get("SCREENSHOTS", "."))
+    bench.run(
+        "node", script, f"http://{admin}", f"http://127.0.0.1:{port}", os.environ.get("SCREENSHOTS", ".")
+    )
 
 
 def test_the_schema_takes_the_examples_and_finds_a_typo(bench):

@@ -25,7 +25,11 @@ def test_pi_durable_on_the_node_sdk(bench):
         OTEL_LOGS_EXPORTER="none",
     )
     run = run_of(bench)
-    assert (run["spanway.run.status"], run["session.id"], run["spanway.run.model_calls"]) == ("done", "shop:1", "1")
+    assert (run["spanway.run.status"], run["session.id"], run["spanway.run.model_calls"]) == (
+        "done",
+        "shop:1",
+        "1",
+    )
     spans = {span["name"]: span for span in bench.spans(lambda spans: any(s["name"] == "ask" for s in spans))}
     assert spans["pi.durable.submit"]["attributes"]["spanway.caller.span_id"] == spans["ask"]["spanId"]
 

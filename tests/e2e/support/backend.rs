@@ -153,7 +153,12 @@ impl Backend {
             let mut body = Vec::new();
             decoder.read_to_end(&mut body).map(|_| body).unwrap()
         };
-        let body = match head.headers.get("content-encoding").or(head.headers.get("grpc-encoding")).map(|name| name.as_bytes()) {
+        let body = match head
+            .headers
+            .get("content-encoding")
+            .or(head.headers.get("grpc-encoding"))
+            .map(|name| name.as_bytes())
+        {
             Some(b"gzip") => read(Box::new(flate2::read::GzDecoder::new(&packed[..]))),
             Some(b"deflate") => read(Box::new(flate2::read::ZlibDecoder::new(&packed[..]))),
             Some(b"zstd") => zstd::decode_all(&packed[..]).unwrap(),
