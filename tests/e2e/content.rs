@@ -35,7 +35,16 @@ fn two_pipelines_on_one_receiver_deliver_with_and_without_content() {
     for span in Spans::of(sent).iter() {
         let got = laminar.spans().by_id(span.id()).clone();
         for key in [MESSAGES, "gen_ai.output.messages", "gen_ai.tool.definitions"] {
-            assert_eq!(got.get(key), span.get(key), "{key} of {}", span.name);
+            match span.get(key).as_str().filter(|sent| sent.contains("[truncated ") && sent.len() > 20_000) {
+                // Cut mid-JSON by the sender: text, bounded at the default plus its system prompt.
+                Some(sent) => {
+                    let start = got.get(key).as_str().unwrap().strip_suffix('…').unwrap().to_owned();
+                    let system = sent.find(r#",{"role":"user""#).unwrap() - 1;
+                    assert!(sent.starts_with(&start), "{key} of {}", span.name);
+                    assert_eq!(start.chars().count() + 1, 20_000 + system);
+                }
+                None => assert_eq!(got.get(key), span.get(key), "{key} of {}", span.name),
+            }
         }
         assert_eq!(
             (got.get("lmnr.span.input").is_string(), &got.status),
