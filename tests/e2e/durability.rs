@@ -58,8 +58,8 @@ fn crash_under_load(rounds: u64, end: fn(&mut Spanway)) -> (usize, [usize; 2]) {
         });
         spanway.restart();
     }
-    eventually("the backlog drains", || {
-        spanway.metric(&["spanway_exporter_inherited"]) == spanway.metric(&["otelcol_exporter_sent_spans"])
+    eventually("every acknowledged span arrives at both backends", || {
+        backends.iter().all(|backend| acknowledged.is_subset(&backend.spans().ids().into_iter().collect()))
     });
     spanway.stop();
     let repeats = backends.map(|backend| {
