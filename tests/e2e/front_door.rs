@@ -152,8 +152,13 @@ fn slow_senders_meet_the_limits_on_time_bytes_in_flight_and_connections() {
     assert_eq!(TcpStream::connect(("127.0.0.1", spanway.port)).unwrap().read(&mut [0]).unwrap(), 0);
     for limit in ["max_bytes_in_flight: 1000", "max_connections: 1"] {
         let (_backend, spanway) = start(limit);
-        let hog = begin(&spanway, "content-length: 5000", &[0; 2000]);
+        let mut hog = None;
         eventually("a retryable refusal", || {
+            // A hog that comes second is itself refused, so each try begins with a new one.
+            hog = None;
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            hog = Some(begin(&spanway, "content-length: 5000", &[0; 2000]));
+            std::thread::sleep(std::time::Duration::from_millis(200));
             spanway.post(&bulk(1..2, 10)).headers().contains_key("retry-after")
         });
         assert_eq!(over_grpc(&spanway, bulk(1..2, 10), None).unwrap_err().code(), Code::Unavailable);
