@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, SystemTime};
 
@@ -12,7 +13,7 @@ use crate::folder::{Folder, escape, unescape};
 
 /// One sector, overwritten in place: the write is atomic, and needs no free space.
 const FILE_LEN: usize = 512;
-const MAX_SAVED_RANGES: usize = (FILE_LEN - 20) / 24;
+const MAX_SAVED_RANGES: usize = (FILE_LEN - 20) / 28;
 const EXTENSION: &str = ".cursor";
 const ORPHAN_EXTENSION: &str = ".orphan";
 pub const ORPHAN_LIFETIME: Duration = Duration::from_secs(7 * 86_400);
@@ -21,8 +22,8 @@ pub const ORPHAN_LIFETIME: Duration = Duration::from_secs(7 * 86_400);
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
     pub floor: Position,
-    /// Sorted offset ranges that touch neither the floor nor each other.
-    ranges: Vec<(u64, Position)>,
+    /// Sorted, and touching neither the floor nor each other.
+    ranges: Vec<Range<Position>>,
 }
 
 impl Progress {
@@ -30,35 +31,48 @@ impl Progress {
         Self { floor, ranges: Vec::new() }
     }
 
-    pub fn settle(&mut self, start: u64, end: Position) {
-        self.ranges.insert(self.ranges.partition_point(|range| range.0 < start), (start, end));
+    pub fn settle(&mut self, settled: Range<Position>) {
+        self.ranges.insert(self.ranges.partition_point(|range| range.start < settled.start), settled);
         self.ranges.dedup_by(|next, range| {
-            let touches = next.0 <= range.1.offset;
-            range.1 = if touches { range.1.max(next.1) } else { range.1 };
+            let touches = next.start.offset <= range.end.offset;
+            range.end = if touches { range.end.max(next.end) } else { range.end };
             touches
         });
-        while self.ranges.first().is_some_and(|range| range.0 <= self.floor.offset) {
-            self.floor = self.floor.max(self.ranges.remove(0).1);
+        while self.ranges.first().is_some_and(|range| range.start.offset <= self.floor.offset) {
+            self.floor = self.floor.max(self.ranges.remove(0).end);
         }
+    }
+
+    pub fn settle_before(&mut self, position: Position) {
+        self.settle(Position::default()..position);
     }
 
     pub fn covers(&self, offset: u64) -> bool {
         offset < self.floor.offset
-            || self.ranges.iter().any(|(start, end)| (*start..end.offset).contains(&offset))
+            || self.ranges.iter().any(|range| (range.start.offset..range.end.offset).contains(&offset))
+    }
+
+    /// The items from `from` up to `head` that are not settled.
+    pub fn unsettled(&self, from: Position, head: Position) -> u64 {
+        let from = from.max(self.floor).items;
+        let settled =
+            self.ranges.iter().map(|range| range.end.items.saturating_sub(range.start.items.max(from)));
+        head.items.saturating_sub(from).saturating_sub(settled.sum())
     }
 
     pub fn furthest(&self) -> Position {
-        self.ranges.last().map_or(self.floor, |range| range.1)
+        self.ranges.last().map_or(self.floor, |range| range.end)
     }
 
     fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(FILE_LEN);
         bytes.put_u64_le(self.floor.offset);
         bytes.put_u64_le(self.floor.items);
-        for (start, end) in self.ranges.iter().take(MAX_SAVED_RANGES) {
-            bytes.put_u64_le(*start);
+        for Range { start, end } in self.ranges.iter().take(MAX_SAVED_RANGES) {
             bytes.put_u64_le(end.offset);
             bytes.put_u64_le(end.items);
+            bytes.put_u64_le(start.offset);
+            bytes.put_u32_le(end.items.saturating_sub(start.items).try_into().unwrap_or(u32::MAX));
         }
         bytes.resize(FILE_LEN - 4, 0);
         bytes.put_u32_le(crc32fast::hash(&bytes));
@@ -70,8 +84,11 @@ impl Progress {
         (crc32fast::hash(body) == u32::from_le_bytes(*checksum)).then_some(())?;
         let position = |body: &mut &[u8]| Position { offset: body.get_u64_le(), items: body.get_u64_le() };
         let floor = position(&mut body);
-        let ranges = (0..MAX_SAVED_RANGES).map(|_| (body.get_u64_le(), position(&mut body)));
-        Some(Self { floor, ranges: ranges.filter(|(start, end)| *start < end.offset).collect() })
+        let ranges = (0..MAX_SAVED_RANGES).map(|_| {
+            let (end, offset) = (position(&mut body), body.get_u64_le());
+            Position { offset, items: end.items.saturating_sub(body.get_u32_le().into()) }..end
+        });
+        Some(Self { floor, ranges: ranges.filter(|range| range.start.offset < range.end.offset).collect() })
     }
 }
 

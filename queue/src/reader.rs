@@ -1,6 +1,7 @@
 //! The reading side of a log: chunks go out in order and are settled in any order.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,8 +51,7 @@ pub struct Chunk {
 /// Dropped unsettled, it leaves its chunk in the log for the next start.
 pub struct Lease {
     cursor: Arc<Cursor>,
-    start: u64,
-    end: Position,
+    range: Range<Position>,
 }
 
 /// A reader's items that are not yet read, and those lost since this was last asked for.
@@ -73,7 +73,7 @@ impl Log {
         let progress = match (state.holds.get(name), known) {
             (Some(hold), _) => {
                 let mut progress = folder.and_then(|folder| cursor::read(folder, name)).unwrap_or_default();
-                progress.settle(0, hold.floor);
+                progress.settle_before(hold.floor);
                 progress
             }
             (None, Some(Some(progress))) => progress,
@@ -99,7 +99,7 @@ impl Log {
             file,
         };
         cursor.save(&progress);
-        let inherited = state.head.items.saturating_sub(progress.floor.items);
+        let inherited = progress.unsettled(progress.floor, state.head);
         Ok(Reader {
             cursor: Arc::new(cursor),
             inherited,
@@ -143,6 +143,7 @@ impl Log {
 pub struct Watcher {
     shared: Arc<Shared>,
     name: String,
+    settled: Arc<Progress>,
     inherited: u64,
 }
 
@@ -151,7 +152,7 @@ impl Watcher {
         let mut state = self.shared.state.lock();
         let head = state.head;
         state.holds.get_mut(&self.name).map_or(Backlog::default(), |hold| Backlog {
-            unread: head.items.saturating_sub(hold.read.items),
+            unread: self.settled.unsettled(hold.read, head),
             inherited: self.inherited,
             given_up: std::mem::take(&mut hold.given_up),
             damaged: std::mem::take(&mut hold.damaged),
@@ -164,6 +165,7 @@ impl Reader {
         Watcher {
             shared: self.cursor.shared.clone(),
             name: self.cursor.name.clone(),
+            settled: self.settled.clone(),
             inherited: self.inherited,
         }
     }
@@ -261,7 +263,7 @@ impl Reader {
             );
         }
         shared.release(&mut state);
-        let lease = Lease { cursor: self.cursor.clone(), start: gather.start.offset, end: gather.end };
+        let lease = Lease { cursor: self.cursor.clone(), range: gather.start..gather.end };
         Some(Chunk { payloads: gather.payloads, items: gather.items, lease })
     }
 }
@@ -321,7 +323,7 @@ impl Lease {
     pub fn settle(self) {
         let Cursor { shared, name, progress, .. } = &*self.cursor;
         let mut progress = progress.lock();
-        progress.settle(self.start, self.end);
+        progress.settle(self.range);
         // Saved first, so that a crash never finds the cursor behind the oldest segment.
         self.cursor.catch_up_and_save(&mut progress);
         let mut state = shared.state.lock();
@@ -337,7 +339,7 @@ impl Cursor {
     /// The hold is ahead of the progress if its backlog was given up.
     fn catch_up_and_save(&self, progress: &mut Progress) {
         let floor = self.shared.state.lock().holds.get(&self.name).map(|hold| hold.floor);
-        progress.settle(0, floor.unwrap_or_default());
+        progress.settle_before(floor.unwrap_or_default());
         self.save(progress);
     }
 

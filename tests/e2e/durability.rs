@@ -97,10 +97,16 @@ fn only_what_was_in_flight_repeats_after_a_crash() {
     }
     eventually("three are settled", || spanway.metric(&["otelcol_exporter_sent_spans"]) == 3.0);
     spanway.kill();
+    spanway.restart();
+    backend.await_spans(5);
+    for gauge in ["spanway_exporter_inherited", "otelcol_exporter_queue_size"] {
+        eventually(gauge, || spanway.metric(&[gauge]) == 1.0);
+    }
+    spanway.kill();
     backend.answer(|_| reply(200));
     spanway.restart();
     spanway.stop();
-    assert_eq!(backend.spans().ids(), [1, 2, 2, 3, 4]);
+    assert_eq!(backend.spans().ids(), [1, 2, 2, 2, 3, 4]);
 }
 
 #[test]
