@@ -64,9 +64,9 @@ impl Engine {
     }
 
     /// Records from which [`Self::restore`] rebuilds all of it.
-    pub fn snapshot(&mut self) -> Vec<Record> {
-        let state = Record { kind: Kind::State, bytes: self.state.snapshot().into() };
-        std::iter::once(state).chain(self.parking.snapshot()).collect()
+    pub fn snapshot(&mut self) -> impl Iterator<Item = Record> {
+        let state = self.state.snapshot().map(|piece| Record { kind: Kind::State, bytes: piece.into() });
+        state.chain(self.parking.snapshot())
     }
 
     pub fn waiting_spans(&self) -> u64 {

@@ -98,7 +98,7 @@ impl Pipeline {
         }
         let mut live = self.live.lock();
         let mut engine = Engine::new(&chain, now());
-        live.engine.snapshot().iter().for_each(|record| engine.restore(record));
+        live.engine.snapshot().for_each(|record| engine.restore(&record));
         live.engine = engine;
         *self.chain.write() = chain;
     }
@@ -192,14 +192,15 @@ impl Pipeline {
         let pipeline = self.clone();
         let take = move || {
             let mut live = pipeline.live().ok()?;
-            Some((live.engine.snapshot(), pipeline.log.ticket(live.epoch).commit(Vec::new(), 0, None)))
+            let snapshot = pipeline.log.snapshot(live.engine.snapshot());
+            Some((snapshot, pipeline.log.ticket(live.epoch).commit(Vec::new(), 0, None)))
         };
-        let (records, receipt) = tokio::task::spawn_blocking(take).await.ok()??;
+        let (snapshot, receipt) = tokio::task::spawn_blocking(take).await.ok()??;
         // The snapshot may be saved only once everything in it is known to be in the log.
         let position = receipt.synced().await.ok()?;
         let save = move || {
             let was_failing = self.log.is_failing();
-            if let (Err(error), false) = (self.log.checkpoint(position, records), was_failing) {
+            if let (Err(error), false) = (self.log.checkpoint(position, snapshot), was_failing) {
                 tracing::error!("cannot write the queue's snapshot: {error}; refusing requests until it can");
             }
             (!self.log.is_failing()).then_some(())

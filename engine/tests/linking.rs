@@ -149,7 +149,7 @@ impl Host {
 
     fn restart(&mut self, from_snapshot: bool) {
         if from_snapshot {
-            self.log = self.engine.snapshot();
+            self.log = self.engine.snapshot().collect();
         }
         self.engine = Engine::new(&self.chain, self.now);
         self.log.iter().for_each(|record| self.engine.restore(record));

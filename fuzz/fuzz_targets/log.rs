@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|damages: Vec<Damage>| {
             let records = [Kind::Spans, Kind::State].map(|kind| Record { kind, bytes: PAYLOAD.to_vec().into() });
             let position = log.ticket(log.epoch()).commit(records.to_vec(), 1, None).synced().await.unwrap();
             if number == 2 {
-                log.checkpoint(position, records[1..].to_vec()).unwrap();
+                log.checkpoint(position, log.snapshot(records[1..].iter().cloned())).unwrap();
             }
         }
         drop((reader, log, store));

@@ -17,8 +17,18 @@ pub struct Memory<V> {
     hasher: RandomState,
     changed: Vec<u32>,
     capacity: usize,
+    brief: Brief,
+    /// The length at which [`Self::make_room`] next looks at the table.
+    crowded_at: usize,
     now: Seconds,
     sweeps: u64,
+}
+
+/// A tighter bound for the entries that have at most `lifetime` left.
+#[derive(Clone, Copy)]
+pub struct Brief {
+    pub lifetime: Seconds,
+    pub capacity: usize,
 }
 
 struct Entry<V> {
@@ -30,12 +40,19 @@ struct Entry<V> {
 
 impl<V> Memory<V> {
     pub fn new(capacity: usize) -> Self {
+        Self::with_brief(capacity, Brief { lifetime: 0, capacity })
+    }
+
+    pub fn with_brief(capacity: usize, brief: Brief) -> Self {
+        let capacity = capacity.clamp(1, 1 << 30);
         Self {
             entries: Vec::new(),
             index: HashTable::new(),
             hasher: RandomState::default(),
             changed: Vec::new(),
-            capacity: capacity.clamp(1, 1 << 30),
+            capacity,
+            brief,
+            crowded_at: brief.capacity.clamp(1, capacity),
             now: 0,
             sweeps: 0,
         }
@@ -117,18 +134,36 @@ impl<V> Memory<V> {
             (entry.expires, entry.value) = (expires, value);
             return slot;
         }
-        if self.entries.len() >= self.capacity {
-            // A quarter at a time, so that the cost for each insertion stays flat.
-            self.shrink_to(self.capacity - self.capacity.div_ceil(4));
+        if self.entries.len() >= self.crowded_at {
+            self.make_room();
         }
         if self.index.len() == self.index.capacity() {
             // Left to itself, the index would visit the entries in random order to grow.
             self.index = HashTable::with_capacity((self.entries.len() * 2).clamp(1, self.capacity));
             (0..self.entries.len()).for_each(|slot| self.enter(slot));
         }
+        if self.entries.len() == self.entries.capacity() {
+            // In long steps, since growing holds two copies, while room that is unused costs no memory.
+            self.entries
+                .reserve_exact((self.entries.len() * 7).max(4).min(self.capacity - self.entries.len()));
+        }
         self.entries.push(Entry { key, expires, is_changed: false, value });
         self.enter(self.entries.len() - 1);
         self.entries.len() - 1
+    }
+
+    /// A quarter at a time, so that the cost for each insertion stays flat.
+    fn make_room(&mut self) {
+        let less_a_quarter = |len: usize| len - len.div_ceil(4);
+        let (len, horizon) = (self.entries.len(), self.now.saturating_add(self.brief.lifetime));
+        let lasting = self.entries.iter().filter(|entry| entry.expires > horizon).count();
+        let allowed = lasting.saturating_add(less_a_quarter(self.brief.capacity));
+        let allowed = allowed.min(if len < self.capacity { len } else { less_a_quarter(self.capacity) });
+        if allowed < len {
+            self.shrink_to(allowed);
+        }
+        let len = self.entries.len();
+        self.crowded_at = (len + len / 3).max(self.brief.capacity).max(len + 1).min(self.capacity);
     }
 
     fn enter(&mut self, slot: usize) {
@@ -159,7 +194,8 @@ pub trait Table {
     fn set_clock(&mut self, now: Seconds);
     fn sweep(&mut self);
     fn write_changes(&mut self, number: u8, out: &mut Vec<u8>);
-    fn write_all(&self, number: u8, out: &mut Vec<u8>);
+    /// Every entry, a few thousand at a time.
+    fn pieces(&self, number: u8) -> Box<dyn Iterator<Item = Vec<u8>> + '_>;
     /// Applies one entry, after the table's number, and gives the bytes that follow it.
     fn restore<'a>(&mut self, bytes: &'a [u8]) -> Option<&'a [u8]>;
 }
@@ -195,11 +231,15 @@ impl<V: Serialize + DeserializeOwned> Table for Memory<V> {
         }
     }
 
-    fn write_all(&self, number: u8, out: &mut Vec<u8>) {
-        self.entries
-            .iter()
-            .filter(|entry| entry.expires > self.now)
-            .for_each(|entry| entry.write(number, out));
+    fn pieces(&self, number: u8) -> Box<dyn Iterator<Item = Vec<u8>> + '_> {
+        Box::new(self.entries.chunks(2048).map(move |entries| {
+            let mut out = Vec::new();
+            entries
+                .iter()
+                .filter(|entry| entry.expires > self.now)
+                .for_each(|entry| entry.write(number, &mut out));
+            out
+        }))
     }
 
     fn restore<'a>(&mut self, bytes: &'a [u8]) -> Option<&'a [u8]> {
@@ -212,5 +252,21 @@ impl<V: Serialize + DeserializeOwned> Table for Memory<V> {
             self.sweeps += 1;
         }
         Some(rest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn brief_entries_keep_to_their_own_bound_and_never_push_out_lasting_ones() {
+        let mut memory = Memory::with_brief(10_000, Brief { lifetime: 5, capacity: 100 });
+        for key in 0..50_000 {
+            memory.insert(key, if key % 100 == 0 { 60 } else { 5 }, ());
+            assert!(memory.get(key.saturating_sub(70)).is_some());
+        }
+        assert!((0..50_000).step_by(100).all(|key| memory.get(key).is_some()));
+        assert!(memory.iter().count() < 800);
     }
 }

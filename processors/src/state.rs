@@ -75,11 +75,9 @@ impl State {
         out
     }
 
-    /// The whole state, for [`Self::restore`].
-    pub fn snapshot(&mut self) -> Vec<u8> {
-        let mut out = Vec::new();
-        (0..).zip(self.tables()).for_each(|(number, table)| table.write_all(number, &mut out));
-        out
+    /// The whole state in small pieces, each for [`Self::restore`].
+    pub fn snapshot(&mut self) -> impl Iterator<Item = Vec<u8>> {
+        (0..).zip(self.tables()).flat_map(|(number, table)| table.pieces(number))
     }
 
     /// Applies changes or a snapshot. `None` if the bytes are not either.

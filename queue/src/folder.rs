@@ -50,18 +50,17 @@ impl Folder {
         File::open(&self.0)?.sync_all()
     }
 
-    /// After a crash the file holds either the old or the new parts.
-    pub fn replace(&self, name: &str, parts: &[&[u8]]) -> io::Result<()> {
-        let draft = format!("{name}.new");
-        let write = || {
-            let mut file = self.open(&draft)?;
-            file.set_len(0)?;
-            parts.iter().try_for_each(|part| file.write_all(part))?;
-            file.sync_data()?;
-            fs::rename(self.0.join(&draft), self.0.join(name))
-        };
-        write().inspect_err(|_| self.remove(&draft))?;
-        self.sync()
+    /// After a crash the file holds either the old or the new bytes.
+    pub fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let mut draft = self.draft(name)?;
+        draft.file.write_all(bytes)?;
+        draft.publish()
+    }
+
+    pub fn draft(&self, name: &str) -> io::Result<Draft> {
+        let file = self.open(&draft_name(name))?;
+        file.set_len(0)?;
+        Ok(Draft { file, folder: self.clone(), name: name.to_owned() })
     }
 
     pub fn remove(&self, name: &str) {
@@ -93,6 +92,31 @@ impl Folder {
             file.set_len(text.len() as u64)
         });
     }
+}
+
+/// The next version of a file. Dropped unpublished, it is deleted.
+pub struct Draft {
+    pub file: File,
+    folder: Folder,
+    name: String,
+}
+
+impl Draft {
+    pub fn publish(self) -> io::Result<()> {
+        self.file.sync_data()?;
+        fs::rename(self.folder.0.join(draft_name(&self.name)), self.folder.0.join(&self.name))?;
+        self.folder.sync()
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        self.folder.remove(&draft_name(&self.name));
+    }
+}
+
+fn draft_name(name: &str) -> String {
+    format!("{name}.new")
 }
 
 pub fn segment_name(start: Position) -> String {

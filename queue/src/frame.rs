@@ -49,6 +49,26 @@ pub struct Frame {
     body_crc: u32,
 }
 
+/// The length and checksum of a frame's records.
+#[derive(Default)]
+pub struct Body {
+    len: u32,
+    crc: crc32fast::Hasher,
+}
+
+impl Body {
+    pub fn add(&mut self, record: &Record) {
+        self.len = self.len.saturating_add((RECORD_HEADER_LEN + record.bytes.len()) as u32);
+        self.crc.update(&record.header());
+        self.crc.update(&record.bytes);
+    }
+
+    /// A frame that has the right header for those records, and does not hold them.
+    pub fn frame(self) -> Frame {
+        Frame { body_len: self.len, body_crc: self.crc.finalize(), ..Frame::default() }
+    }
+}
+
 /// What lies at some offset of a segment.
 pub enum Decoded {
     Frame(Frame),
@@ -65,12 +85,9 @@ impl Frame {
     }
 
     pub fn checksummed(mut self) -> Self {
-        let mut crc = crc32fast::Hasher::new();
-        for record in &self.records {
-            crc.update(&record.header());
-            crc.update(&record.bytes);
-        }
-        self.body_crc = crc.finalize();
+        let mut body = Body::default();
+        self.records.iter().for_each(|record| body.add(record));
+        self.body_crc = body.crc.finalize();
         self
     }
 

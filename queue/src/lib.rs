@@ -23,4 +23,5 @@ mod writer;
 pub use self::frame::{Kind, Position, Record};
 pub use self::log::{Epoch, Log, Receipt, Reservation, Ticket, Unavailable};
 pub use self::reader::{Backlog, Chunk, Lease, Reader, Retention, Watcher};
+pub use self::snapshot::Snapshot;
 pub use self::store::{OpenError, Store};

@@ -10,7 +10,7 @@ use crate::folder::Folder;
 use crate::frame::Frame;
 use crate::shared::{Shared, State};
 use crate::writer::{Commit, Job, Writer};
-use crate::{Kind, Position, Record, snapshot};
+use crate::{Kind, Position, Record, Snapshot, snapshot};
 
 /// The least free space that counts as recovery from a failed write.
 const PROBE_BYTES: usize = 64 << 10;
@@ -114,12 +114,17 @@ impl Log {
         self.is_durable() && (state.failure.is_some() || state.head.offset - state.snapshot_at >= worthwhile)
     }
 
-    /// Saves `records` as the state at `position`. After a failed write, success reopens the log.
-    pub fn checkpoint(&self, position: Position, records: Vec<Record>) -> io::Result<()> {
-        let Some(folder) = &self.shared.folder else { return Ok(()) };
-        let saved = snapshot::save(folder, position, records);
+    /// Writes out the state, for [`Self::checkpoint`]. There can be only one at a time.
+    pub fn snapshot(&self, records: impl Iterator<Item = Record>) -> Snapshot {
+        Snapshot(self.shared.folder.as_ref().map(|folder| snapshot::write(folder, records)))
+    }
+
+    /// Makes `snapshot` the state at `position`. After a failed write, success reopens the log.
+    pub fn checkpoint(&self, position: Position, snapshot: Snapshot) -> io::Result<()> {
+        let Some((folder, written)) = self.shared.folder.as_ref().zip(snapshot.0) else { return Ok(()) };
+        let saved = written.and_then(|written| written.save(position));
         let has_room = || {
-            let probed = folder.replace("probe", &[&[0xa5; PROBE_BYTES]]);
+            let probed = folder.replace("probe", &[0xa5; PROBE_BYTES]);
             folder.remove("probe");
             probed.is_ok()
         };

@@ -1,30 +1,56 @@
 //! The processors' state at one position, so that start-up replays only what came after it.
 
-use std::{fs, io};
+use std::fs;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::FileExt;
 
 use bytes::{Buf, Bytes};
 
-use crate::folder::Folder;
-use crate::frame::{Decoded, Frame, HEADER_LEN};
+use crate::folder::{Draft, Folder};
+use crate::frame::{Body, Decoded, Frame, HEADER_LEN};
 use crate::{Position, Record};
 
 const NAME: &str = "state";
 
 /// The file is the position's offset, then one frame that claims to stand there.
-pub fn save(folder: &Folder, position: Position, records: Vec<Record>) -> io::Result<u64> {
-    let mut frame = Frame::new(records, 0).checksummed();
-    frame.start = position;
-    let (offset, header) = (position.offset.to_le_bytes(), frame.header());
-    let record_headers: Vec<_> = frame.records.iter().map(Record::header).collect();
-    let records =
-        frame.records.iter().zip(&record_headers).flat_map(|(record, header)| [&header[..], &record.bytes]);
-    folder.replace(NAME, &[&offset[..], &header].into_iter().chain(records).collect::<Vec<_>>())?;
-    Ok(frame.len())
+const HEAD_LEN: usize = 8 + HEADER_LEN;
+
+/// State that has been written out, record by record so that it is never in memory twice, and
+/// whose position is not known yet.
+pub struct Snapshot(pub(crate) Option<io::Result<Written>>);
+
+pub struct Written {
+    draft: Draft,
+    frame: Frame,
+}
+
+pub fn write(folder: &Folder, records: impl Iterator<Item = Record>) -> io::Result<Written> {
+    let (draft, mut body) = (folder.draft(NAME)?, Body::default());
+    let mut out = BufWriter::new(&draft.file);
+    out.write_all(&[0; HEAD_LEN])?;
+    for record in records {
+        body.add(&record);
+        out.write_all(&record.header())?;
+        out.write_all(&record.bytes)?;
+    }
+    out.into_inner()?;
+    Ok(Written { draft, frame: body.frame() })
+}
+
+impl Written {
+    /// Gives its size.
+    pub fn save(mut self, position: Position) -> io::Result<u64> {
+        self.frame.start = position;
+        self.draft
+            .file
+            .write_all_at(&[&position.offset.to_le_bytes()[..], &self.frame.header()].concat(), 0)?;
+        self.draft.publish().map(|()| self.frame.len())
+    }
 }
 
 /// Where the snapshot stands, if its header is intact. The state itself is not read.
 pub fn position(folder: &Folder) -> Option<Position> {
-    let mut head = [0; 8 + HEADER_LEN];
+    let mut head = [0; HEAD_LEN];
     io::Read::read_exact(&mut fs::File::open(folder.path().join(NAME)).ok()?, &mut head).ok()?;
     let mut bytes = Bytes::copy_from_slice(&head);
     let offset = bytes.get_u64_le();

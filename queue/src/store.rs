@@ -49,7 +49,7 @@ impl Store {
         match version.filter(|&version| found == line(version)) {
             Some(FORMAT) => {}
             Some(version) if version > FORMAT => return Err(OpenError::Newer(version)),
-            _ => folder.replace("format", &[line(FORMAT).as_bytes()])?,
+            _ => folder.replace("format", line(FORMAT).as_bytes())?,
         }
         Ok(Self(Some((folder, lock))))
     }

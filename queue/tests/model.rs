@@ -35,7 +35,7 @@ impl Queue {
         let position =
             self.log.ticket(self.log.epoch()).commit(records, 1, Some(reservation)).synced().await?;
         if self.log.wants_checkpoint() {
-            self.log.checkpoint(position, self.replayed().into_iter().map(state).collect()).unwrap();
+            self.log.checkpoint(position, self.log.snapshot(self.replayed().into_iter().map(state))).unwrap();
         }
         Ok(position)
     }

@@ -20,13 +20,9 @@ fn is_url(source: &str) -> bool {
 /// A catalog in a file is read at once, so that a wrong one is a mistake in the configuration.
 pub fn build_chain(config: &ChainConfig) -> anyhow::Result<Chain> {
     let chain = Chain::new(config)?;
-    match source(config).filter(|source| !is_url(source)).zip(chain.catalog()) {
-        Some((path, catalog)) => {
-            let load = || catalog.replace(&std::fs::read(path)?);
-            load().with_context(|| format!("processors.usage.catalog: cannot use {path}"))?;
-        }
-        None if config.usage.is_some() => drop(std::thread::spawn(Catalog::warm_up)),
-        None => {}
+    if let Some((path, catalog)) = source(config).filter(|source| !is_url(source)).zip(chain.catalog()) {
+        let load = || catalog.replace(&std::fs::read(path)?);
+        load().with_context(|| format!("processors.usage.catalog: cannot use {path}"))?;
     }
     Ok(chain)
 }

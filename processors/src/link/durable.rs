@@ -2,8 +2,10 @@
 //!
 //! The steps go over the whole request in turn, so the order of its spans never matters.
 
+use std::num::NonZeroU64;
+
 use serde::{Deserialize, Serialize};
-use spanway_model::{Key, Span, SpanContext, SpanId, TraceId, Value};
+use spanway_model::{Attributes, Key, Span, SpanContext, SpanId, TraceId};
 
 use super::totals::{Status, Totals};
 use super::{Link, Names, OPEN_LIFETIME, SETTLED_LIFETIME, Tables, infer, set_caller};
@@ -14,18 +16,41 @@ use crate::{State, Work};
 
 /// How many runs of one caller can be told apart.
 const MAX_CLAIMS: u64 = 32;
-const NO_SUBMISSION: u64 = u64::MAX;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Run {
     /// Nil until the root has come.
     root: SpanId,
-    submission: u64,
     start: u64,
     names: Names,
+    /// `None` once its totals have been written, or if it was never admitted.
+    open: Option<Open>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Open {
+    submission: Submission,
     totals: Totals,
-    /// Its totals have been written, or it was never admitted.
-    is_settled: bool,
+}
+
+/// A submission's id, plus one so that `Option<Open>` takes no more room than `Open`.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Submission(NonZeroU64);
+
+impl Submission {
+    const UNKNOWN: Self = Self(NonZeroU64::MAX);
+
+    fn of(attributes: Attributes) -> Option<Self> {
+        let id = attributes.get(Key::PiSubmissionId)?.as_count()?;
+        Some(Self(NonZeroU64::MIN.saturating_add(id)))
+    }
+}
+
+impl Default for Run {
+    fn default() -> Self {
+        let open = Open { submission: Submission::UNKNOWN, totals: Totals::default() };
+        Self { root: SpanId::default(), start: 0, names: Names::default(), open: Some(open) }
+    }
 }
 
 impl Run {
@@ -33,8 +58,9 @@ impl Run {
         !self.root.is_nil()
     }
 
+    /// A run with no root is remembered only for as long as its root may be late.
     fn lifetime(&self) -> Seconds {
-        if self.is_settled { SETTLED_LIFETIME } else { OPEN_LIFETIME }
+        if self.has_root() && self.open.is_some() { OPEN_LIFETIME } else { SETTLED_LIFETIME }
     }
 }
 
@@ -81,7 +107,7 @@ impl Link {
         if claimed.is_none() {
             span.set(Key::CallerInferred, true);
         }
-        if let Some(status) = status.filter(|_| !run.is_settled) {
+        if let Some(status) = status.filter(|_| run.open.is_some()) {
             settle(&mut span, trace, status, &mut state.link);
         }
     }
@@ -98,9 +124,7 @@ impl Link {
         let mut span = batch.span_mut(index);
         span.set(Key::RunId, run.root.hex().as_str());
         run.names.write(&mut span);
-        if !run.is_settled
-            && let Some(status) = verdict(span.view(), run.submission)
-        {
+        if let Some(status) = run.open.as_ref().and_then(|open| verdict(span.view(), open.submission)) {
             settle(&mut span, trace, status, &mut state.link);
         }
     }
@@ -111,14 +135,15 @@ fn open(Work { batch, facts, .. }: &mut Work, index: usize, state: &mut State) {
     let (span, tables) = (batch.span(index), &mut state.link);
     let (SpanContext { trace, span: root }, names) = (span.context(), Names::of(span));
     let caller = span.caller().or_else(|| linked_caller(span, facts[index].identity.traits, &names, tables));
-    let submission = span.get(Key::PiSubmissionId).and_then(Value::as_count);
+    let submission = Submission::of(span.attributes());
     let is_rejected = submission.is_none() && span.failed();
     if tables.runs.get(trace.key()).is_none_or(|run| run.root != root) {
         let lifetime = if is_rejected { SETTLED_LIFETIME } else { OPEN_LIFETIME };
         let run = tables.runs.renew(trace.key(), lifetime);
-        let totals = if run.has_root() { Totals::default() } else { run.totals };
-        let submission = submission.unwrap_or(NO_SUBMISSION);
-        *run = Run { root, submission, start: span.start(), names, totals, is_settled: is_rejected };
+        let early = run.open.as_ref().filter(|_| !run.has_root()).map(|open| open.totals);
+        let open =
+            Open { submission: submission.unwrap_or(Submission::UNKNOWN), totals: early.unwrap_or_default() };
+        *run = Run { root, start: span.start(), names, open: (!is_rejected).then_some(open) };
         state.woken.push(Awaited::Root.of(trace.key()));
     }
     let Some(caller) = caller else { return };
@@ -182,13 +207,10 @@ fn add_up(Work { batch, facts, .. }: &Work, tables: &mut Tables) -> Vec<bool> {
         if members[index] {
             last_run = Some(trace);
             if let Some(totals) = Totals::of(span, facts, &mut tables.counted) {
-                // A run with no root is remembered only for as long as its root may be late.
-                let lifetime = tables
-                    .runs
-                    .get(trace.key())
-                    .filter(|run| run.has_root())
-                    .map_or(SETTLED_LIFETIME, Run::lifetime);
-                tables.runs.renew(trace.key(), lifetime).totals.add(totals);
+                let lifetime = tables.runs.get(trace.key()).map_or(SETTLED_LIFETIME, Run::lifetime);
+                if let Some(open) = &mut tables.runs.renew(trace.key(), lifetime).open {
+                    open.totals.add(totals);
+                }
             }
         }
     }
@@ -196,10 +218,9 @@ fn add_up(Work { batch, facts, .. }: &Work, tables: &mut Tables) -> Vec<bool> {
 }
 
 /// How the run ended, if this span settles its submission.
-fn verdict(span: Span, submission: u64) -> Option<Status> {
+fn verdict(span: Span, submission: Submission) -> Option<Status> {
     let mut events = span.events_named("pi.durable.submission").map(|event| event.attributes());
-    let settled =
-        events.find(|event| event.get(Key::PiSubmissionId).and_then(Value::as_count) == Some(submission))?;
+    let settled = events.find(|event| Submission::of(*event) == Some(submission))?;
     Some(match settled.text(Key::PiSubmissionStatus) {
         Some("done") => Status::Done,
         Some("unanswered") => Status::Unanswered,
@@ -209,8 +230,9 @@ fn verdict(span: Span, submission: u64) -> Option<Status> {
 
 fn settle(span: &mut spanway_model::SpanMut, trace: TraceId, status: Status, tables: &mut Tables) {
     let run = tables.runs.renew(trace.key(), SETTLED_LIFETIME);
-    run.is_settled = true;
-    run.totals.write(span, run.start, status);
+    if let Some(open) = run.open.take() {
+        open.totals.write(span, run.start, status);
+    }
     // A caller's only claim can go with its run. One of several must stay, or it would hide the rest.
     let mut keys = span.view().parent().into_iter().flat_map(claim_keys);
     if let (Some(first), Some(second)) = (keys.next(), keys.next())

@@ -13,7 +13,7 @@ use spanway_model::{Batch, Key, Span, SpanContext, SpanMut, TraceId};
 use spanway_settings::{ByteSize, Duration};
 
 use crate::dialect::{Field, Role, Traits};
-use crate::memory::{Memory, Seconds};
+use crate::memory::{Brief, Memory, Seconds};
 use crate::recognise::{Fields, Identity};
 use crate::{State, Work};
 
@@ -26,7 +26,7 @@ pub struct LinkConfig {
     pub mode: Mode,
     /// How long a span that lacks something waits for it.
     pub wait: Duration,
-    /// The most runs to remember. Settled ones go first.
+    /// The most runs to remember. Settled ones go first, and have a tenth of the room, or 100,000.
     pub max_runs: usize,
     /// The most that waiting spans may hold in memory. Past it, the oldest leave early.
     pub max_waiting: ByteSize,
@@ -73,9 +73,10 @@ pub struct Tables {
 impl Tables {
     pub fn new(max_runs: usize) -> Self {
         const RECENT: usize = 200_000;
+        let settled = Brief { lifetime: SETTLED_LIFETIME, capacity: (max_runs / 10).max(RECENT / 2) };
         Self {
-            runs: Memory::new(max_runs),
-            claims: Memory::new(max_runs),
+            runs: Memory::with_brief(max_runs, settled),
+            claims: Memory::with_brief(max_runs, settled),
             unlinked: Memory::new(RECENT),
             counted: Memory::new(RECENT),
             nodes: Memory::new(RECENT),

@@ -78,11 +78,6 @@ pub struct Listing {
 }
 
 impl Catalog {
-    /// Decodes the built-in data, which takes some tens of milliseconds the first time.
-    pub fn warm_up() {
-        let _ = Calculator::bundled();
-    }
-
     /// Replaces the data with a genai-prices file. If that is not valid, the old data stays.
     pub fn replace(&self, json: &[u8]) -> anyhow::Result<()> {
         let calculator = Calculator::from_json(json)?;
