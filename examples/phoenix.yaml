@@ -1,4 +1,5 @@
 # To Arize Phoenix on this host. It has port 4317 itself, and drops links, so runs are merged.
+# Phoenix prices calls itself, and so overstates those that do not say what was cached, as Rivet's do not.
 
 receivers:
   otlp:

@@ -89,7 +89,7 @@ function showRuns() {
       (run.session ?? "").includes(session) &&
       (!byId("failed").checked || run.failures > 0 || !["done", "running"].includes(run.status)),
   );
-  const headings = ["Started", "Run", "Service", "Caller", "Session", "#Duration", "#Tokens in / out", "#Cost", "Status"];
+  const headings = ["Started", "Run", "Status", "Service", "Caller", "Session", "#Duration", "#Tokens in / out", "#Cost"];
   const list = table(headings, runs.map(runCells));
   runs.forEach((run, at) => {
     const row = /** @type {HTMLElement} */ (list.children[at + 1]);
@@ -104,9 +104,9 @@ function runCells(run) {
   const tone = { done: "good", running: "faint" }[run.status] ?? "bad";
   const failures = run.failures && tone !== "bad" ? element("span", "bad", ` · ${run.failures} failed`) : "";
   const cost = run.unpriced ? `${run.cost ? `${dollars(run.cost)} + ` : ""}unpriced` : dollars(run.cost);
-  const facts = [run.service, run.caller, run.session].map((fact) => fact ?? "–");
+  const facts = [run.service, run.caller, run.session].map((fact) => Object.assign(element("span", "", fact ?? "–"), { title: fact ?? "" }));
   const status = element("span", tone, run.status, failures);
-  return [clock(run.start), run.name, ...facts, duration(run.duration), `${count(run.input)} / ${count(run.output)}`, cost, status];
+  return [clock(run.start), run.name, status, ...facts, duration(run.duration), `${count(run.input)} / ${count(run.output)}`, cost];
 }
 
 /** @param {Event} event */
@@ -171,7 +171,7 @@ function showSpend({ lines, points }) {
 
   const unpriced = lines.filter((line) => line.unpriced > 0);
   const rates = [...new Set(unpriced.map((line) => `      - { model: ${JSON.stringify(line.model)}, input: 0.0, output: 0.0 }`))];
-  const why = `${count(sum(unpriced.map((line) => line.unpriced)))} calls have no price. Fill in the dollars per million tokens:`;
+  const why = `Calls with no price: ${count(sum(unpriced.map((line) => line.unpriced)))}. Fill in the dollars per million tokens:`;
   show("unpriced", ...(rates.length ? [element("p", "bad", why), element("pre", "", ["processors:\n  usage:\n    prices:", ...rates].join("\n"))] : []));
 }
 

@@ -13,8 +13,10 @@ use crate::AdminConfig;
 use crate::recent::Recent;
 use crate::series::Series;
 
-/// Tallying removed keys is slow, so beyond this many requests a second it is sampled.
-const TALLIES_PER_SECOND: u32 = 10;
+/// Tallying removed keys is slow, so beyond this many spans a second it is sampled.
+const TALLIED_PER_SECOND: usize = 5000;
+/// What a request costs beside its spans, counted in spans.
+const REQUEST_COST: usize = 10;
 
 pub struct Seen {
     pub recent: Recent,
@@ -26,7 +28,7 @@ pub struct Sampled {
     pub removed: Removed,
     pub is_estimate: bool,
     second: Instant,
-    tallies: u32,
+    tallied: usize,
     skipped: u64,
 }
 
@@ -36,7 +38,7 @@ impl Seen {
             removed: Removed::default(),
             is_estimate: false,
             second: Instant::now(),
-            tallies: 0,
+            tallied: 0,
             skipped: 0,
         };
         Ok(Self { recent: Recent::new()?, series: Series::new(config).into(), removed: removed.into() })
@@ -49,14 +51,14 @@ pub struct Watch {
 }
 
 impl Observer for Watch {
-    fn wants_removed(&self) -> bool {
+    fn wants_removed(&self, spans: usize) -> bool {
         let mut sampled = self.seen.removed.lock();
         if sampled.second.elapsed() >= Duration::from_secs(1) {
-            (sampled.second, sampled.tallies) = (Instant::now(), 0);
+            (sampled.second, sampled.tallied) = (Instant::now(), 0);
         }
-        let is_wanted = sampled.tallies < TALLIES_PER_SECOND;
+        let is_wanted = sampled.tallied < TALLIED_PER_SECOND;
         if is_wanted {
-            sampled.tallies += 1
+            sampled.tallied += spans + REQUEST_COST
         } else {
             sampled.skipped += 1
         }

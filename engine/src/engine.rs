@@ -39,8 +39,8 @@ pub struct Commit {
 
 /// Watches what leaves a pipeline. It runs on the span path, so it must be quick.
 pub trait Observer: Send + Sync {
-    /// Whether to tally what `strip` removes from the next request.
-    fn wants_removed(&self) -> bool;
+    /// Whether to tally what `strip` removes from the next request, which has this many spans.
+    fn wants_removed(&self, spans: usize) -> bool;
     fn removed(&self, removed: Removed);
     /// `calls` are the model calls among the spans of `request`.
     fn left(&self, request: &bytes::Bytes, calls: &mut dyn Iterator<Item = Span>);

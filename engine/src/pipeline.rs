@@ -119,7 +119,7 @@ impl Pipeline {
 
     pub(crate) fn commit(&self, Staged { chain, work, reservation }: Staged) -> Result<Committed, Refusal> {
         let items = work.items() as u64;
-        let wants_removed = self.observer.read().as_ref().is_some_and(|observer| observer.wants_removed());
+        let wants_removed = self.observer.read().as_ref().is_some_and(|observer| observer.wants_removed(work.items()));
         let mut live = self.live().map_err(|cause| busy(cause, items))?;
         let turn = live.engine.accept(&chain, work, now(), wants_removed.then(Removed::default));
         // A repeat commits nothing, and so is answered only once its twin is safe.

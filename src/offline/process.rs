@@ -92,7 +92,7 @@ pub fn run(arguments: &Arguments, config: &Config) -> anyhow::Result<()> {
 struct Tally(Mutex<Removed>);
 
 impl Observer for Tally {
-    fn wants_removed(&self) -> bool {
+    fn wants_removed(&self, _: usize) -> bool {
         true
     }
 

@@ -52,6 +52,7 @@ for (const [colorScheme, width] of [["light", 1280], ["dark", 390]]) {
   await page.emulateMedia({ colorScheme });
   await page.setViewportSize({ width, height: 900 });
   assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= window.innerWidth));
+  assert.ok(await page.locator("#runs").evaluate((list) => list.scrollWidth <= list.clientWidth), `a column is cut off at ${width}`);
   await page.screenshot({ path: `${folder}/console-${colorScheme}.png`, fullPage: true });
 }
 assert.deepEqual(faults, []);
