@@ -2,7 +2,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked && strip target/release/spanway && mkdir /state
+RUN cargo build --release --locked --features kafka && strip target/release/spanway && mkdir /state
 
 FROM gcr.io/distroless/cc-debian12:nonroot
 COPY --from=build /source/target/release/spanway /usr/local/bin/spanway

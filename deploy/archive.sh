@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-cargo build --release --locked
+cargo build --release --locked --features kafka
 binary=target/release/spanway
 name="$($binary --version | tr ' ' -)-$(rustc --print host-tuple)"
 folder="target/dist/$name"

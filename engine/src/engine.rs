@@ -31,6 +31,7 @@ pub struct Turn {
 }
 
 /// Records to commit together.
+#[derive(Default)]
 pub struct Commit {
     pub records: Vec<Record>,
     /// The spans in those of kind `Spans`.

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use parking_lot::RwLock;
-use spanway_model::{Accepted, Consumer, Export, Refusal};
+use spanway_model::{Accepted, Consumer, Export, NewShard, Refusal};
+use spanway_processors::Work;
 
 use crate::Pipeline;
+use crate::shard::Lanes;
 
 const REPEAT_WARNING: &str =
     "this request repeats one that was accepted, byte for byte, and was not sent on again";
@@ -24,21 +26,24 @@ impl Inlet {
         let inlet = self.clone();
         Consumer::new(tower::service_fn(move |export| accept(inlet.0.read().clone(), export)))
     }
+
+    /// For a receiver that stores the processors' state itself.
+    pub fn shards(&self) -> NewShard {
+        let inlet = self.clone();
+        Arc::new(move |signal| {
+            let pipelines = inlet.0.read();
+            Box::new(Lanes::new(pipelines.iter().filter(|pipeline| pipeline.signal() == signal)))
+        })
+    }
 }
 
 async fn accept(pipelines: Arc<[Arc<Pipeline>]>, export: Export) -> Result<Accepted, Refusal> {
     let pipelines: Vec<_> = pipelines.iter().filter(|pipeline| pipeline.signal() == export.signal).collect();
     // Every pipeline must have room before any of them changes, or a retry would repeat spans.
     let staged = pipelines.iter().map(|pipeline| pipeline.stage(&export)).collect::<Result<Vec<_>, _>>()?;
-    let first = &staged.first().ok_or(Refusal::NoPipeline(export.signal))?.work;
-    let (items, rejected) = (first.items() as u64, first.batch.rejected());
-    let mut accepted = Accepted {
-        items,
-        rejected: rejected.spans,
-        message: (rejected.spans > 0).then(|| rejected.to_string()),
-    };
+    let mut accepted = summary(&staged.first().ok_or(Refusal::NoPipeline(export.signal))?.work);
     drop(export);
-    if items == 0 {
+    if accepted.items == 0 {
         return Ok(accepted);
     }
     let commit = |(pipeline, staged): (&&Arc<Pipeline>, _)| pipeline.commit(staged);
@@ -50,4 +55,10 @@ async fn accept(pipelines: Arc<[Arc<Pipeline>]>, export: Export) -> Result<Accep
         join_all(pipelines.iter().zip(committed).map(|(pipeline, committed)| pipeline.synced(committed)))
             .await;
     outcomes.into_iter().collect::<Result<(), _>>().map(|()| accepted)
+}
+
+pub(crate) fn summary(work: &Work) -> Accepted {
+    let rejected = work.batch.rejected();
+    let message = (rejected.spans > 0).then(|| rejected.to_string());
+    Accepted { items: work.items() as u64, rejected: rejected.spans, message }
 }

@@ -7,6 +7,7 @@ mod engine;
 mod inlet;
 mod parking;
 mod pipeline;
+mod shard;
 
 pub use self::engine::{Commit, Engine, Observer, Turn};
 pub use self::inlet::Inlet;

@@ -15,7 +15,7 @@ use spanway_processors::{Chain, Removed, Work};
 use spanway_queue::{Epoch, Log, Receipt, Reservation, Unavailable};
 use tokio::sync::Notify;
 
-use crate::{Engine, Observer, Turn};
+use crate::{Commit, Engine, Observer, Turn};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -25,6 +25,7 @@ pub fn now() -> Duration {
 }
 
 pub struct Pipeline {
+    pub(crate) name: String,
     signal: Signal,
     chain: RwLock<Arc<Chain>>,
     observer: RwLock<Option<Arc<dyn Observer>>>,
@@ -33,7 +34,7 @@ pub struct Pipeline {
     checkpoint_is_due: Notify,
     received: Counter,
     repeated: Counter,
-    waiting: Gauge,
+    pub(crate) waiting: Gauge,
     used_bytes: Gauge,
     max_bytes: Gauge,
 }
@@ -63,6 +64,7 @@ impl Pipeline {
         let live = replay(&chain, &log)?;
         let labels = [("pipeline", name.to_owned())];
         let pipeline = Self {
+            name: name.to_owned(),
             signal,
             chain: chain.into(),
             observer: RwLock::default(),
@@ -119,9 +121,9 @@ impl Pipeline {
 
     pub(crate) fn commit(&self, Staged { chain, work, reservation }: Staged) -> Result<Committed, Refusal> {
         let items = work.items() as u64;
-        let wants_removed = self.observer.read().as_ref().is_some_and(|observer| observer.wants_removed(work.items()));
+        let removed = self.tally(&work);
         let mut live = self.live().map_err(|cause| busy(cause, items))?;
-        let turn = live.engine.accept(&chain, work, now(), wants_removed.then(Removed::default));
+        let turn = live.engine.accept(&chain, work, now(), removed);
         // A repeat commits nothing, and so is answered only once its twin is safe.
         Ok(Committed {
             is_repeat: turn.is_repeat,
@@ -139,8 +141,22 @@ impl Pipeline {
             self.checkpoint_is_due.notify_one();
         }
         outcome.map_err(|cause| busy(cause, items))?;
-        if is_repeat { &self.repeated } else { &self.received }.increment(items);
+        self.count(is_repeat, items);
         Ok(())
+    }
+
+    pub(crate) fn count(&self, is_repeat: bool, items: u64) {
+        if is_repeat { &self.repeated } else { &self.received }.increment(items);
+    }
+
+    /// Where to note what `strip` removes from a request, if the observer wants to know.
+    pub(crate) fn tally(&self, work: &Work) -> Option<Removed> {
+        self.observer.read().as_ref()?.wants_removed(work.items()).then(Removed::default)
+    }
+
+    pub(crate) fn finish(&self, turn: Turn, chain: &Chain) -> Commit {
+        let observer = self.observer.read().clone();
+        turn.finish(chain, observer.as_deref())
     }
 
     /// Releases spans whose wait is over, and writes snapshots, until it is dropped.
@@ -182,8 +198,7 @@ impl Pipeline {
         let ticket = self.log.ticket(live.epoch);
         self.waiting.set(live.engine.waiting_spans() as f64);
         drop(live);
-        let observer = self.observer.read().clone();
-        let commit = turn.finish(chain, observer.as_deref());
+        let commit = self.finish(turn, chain);
         ticket.commit(commit.records, commit.items, reservation)
     }
 

@@ -7,6 +7,7 @@ pub mod debug;
 mod delivery;
 mod exporter;
 pub mod file;
+pub mod kafka;
 pub mod laminar;
 pub mod langfuse;
 pub mod otlp;

@@ -23,6 +23,7 @@ macro_rules! keys {
 }
 
 keys! {
+    ActorId = "rivet.actor.id",
     ServiceName = "service.name",
     SessionId = "session.id",
     UserId = "user.id",

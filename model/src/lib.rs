@@ -6,6 +6,7 @@ mod codec;
 mod consumer;
 mod id;
 mod key;
+mod shard;
 mod value;
 mod wire;
 
@@ -17,4 +18,5 @@ pub use codec::{DecodeError, MaxDepth, Signal, items, json, repair};
 pub use consumer::{Accepted, Consumer, Export, Refusal};
 pub use id::{SpanContext, SpanId, TraceId};
 pub use key::{Key, Term, Vocabulary};
+pub use shard::{Mark, NewShard, Shard};
 pub use value::{Array, ArrayBuf, Kind, Value};

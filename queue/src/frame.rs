@@ -37,6 +37,23 @@ impl Record {
         let [a, b, c, d] = (self.bytes.len() as u32).to_le_bytes();
         [self.kind as u8, a, b, c, d]
     }
+
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.header());
+        out.extend_from_slice(&self.bytes);
+    }
+
+    /// `None` unless `bytes` are whole records.
+    pub fn read_all(mut bytes: Bytes) -> Option<Vec<Self>> {
+        let mut records = Vec::new();
+        while let Ok(number) = bytes.try_get_u8() {
+            let kinds = [Kind::Spans, Kind::Parked, Kind::Release, Kind::State];
+            let kind = kinds.into_iter().find(|&kind| kind as u8 == number)?;
+            let len = bytes.try_get_u32_le().ok()? as usize;
+            records.push(Self { kind, bytes: (len <= bytes.len()).then(|| bytes.split_to(len))? });
+        }
+        Some(records)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -139,22 +156,10 @@ impl Frame {
             return Decoded::Needs(len);
         }
         let body = bytes.slice(HEADER_LEN..len);
-        match (crc32fast::hash(&body) == frame.body_crc).then(|| records(body)).flatten() {
+        match (crc32fast::hash(&body) == frame.body_crc).then(|| Record::read_all(body)).flatten() {
             Some(records) => frame.records = records,
             None => return Decoded::Invalid,
         }
         Decoded::Frame(frame)
     }
-}
-
-fn records(mut body: Bytes) -> Option<Vec<Record>> {
-    let mut records = Vec::new();
-    while let Ok(number) = body.try_get_u8() {
-        let kind = [Kind::Spans, Kind::Parked, Kind::Release, Kind::State]
-            .into_iter()
-            .find(|&k| k as u8 == number)?;
-        let len = body.try_get_u32_le().ok()? as usize;
-        records.push(Record { kind, bytes: (len <= body.len()).then(|| body.split_to(len))? });
-    }
-    Some(records)
 }

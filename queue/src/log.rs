@@ -10,7 +10,7 @@ use crate::folder::Folder;
 use crate::frame::Frame;
 use crate::shared::{Shared, State};
 use crate::writer::{Commit, Job, Writer};
-use crate::{Kind, Position, Record, Snapshot, snapshot};
+use crate::{Kind, Position, Record, Retention, Snapshot, snapshot};
 
 /// The least free space that counts as recovery from a failed write.
 const PROBE_BYTES: usize = 64 << 10;
@@ -69,6 +69,13 @@ impl Log {
     pub fn usage(&self) -> (u64, u64) {
         let state = self.shared.state.lock();
         (state.used(), state.max_bytes)
+    }
+
+    /// Everything before it is settled or given up by every reader that does more than watch.
+    pub fn settled(&self) -> Position {
+        let state = self.shared.state.lock();
+        let holds = state.holds.values().filter(|hold| hold.retention != Retention::Transient);
+        holds.map(|hold| hold.floor).fold(state.head, Position::min)
     }
 
     pub fn set_max_bytes(&self, max_bytes: u64) {
@@ -188,5 +195,10 @@ impl Receipt {
     /// The position after the commit, once it is synced.
     pub async fn synced(self) -> Result<Position, Unavailable> {
         self.0.await.unwrap_or(Err(Unavailable::Closed))
+    }
+
+    /// The same, for a thread that may block.
+    pub fn wait(self) -> Result<Position, Unavailable> {
+        self.0.blocking_recv().unwrap_or(Err(Unavailable::Closed))
     }
 }

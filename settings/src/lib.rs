@@ -2,6 +2,7 @@
 
 mod endpoint;
 mod glob;
+pub mod kafka;
 mod quantity;
 mod text;
 mod tls;

@@ -87,6 +87,34 @@ impl ClientTls {
             None => Ok(builder.with_no_client_auth()),
         }
     }
+
+    /// The same settings in librdkafka's words.
+    pub(crate) fn for_kafka(&self) -> anyhow::Result<Vec<(&'static str, String)>> {
+        ensure!(self.server_name_override.is_none(), "tls.server_name_override: Kafka does not support it");
+        // Names a bad file now, where librdkafka would on first use.
+        self.build(false)?;
+        let pems = [
+            ("ssl.ca.pem", pem("ca", &self.ca_file, &self.ca_pem)?),
+            ("ssl.certificate.pem", pem("cert", &self.cert_file, &self.cert_pem)?),
+            ("ssl.key.pem", pem("key", &self.key_file, &self.key_pem)?),
+        ];
+        let text =
+            |(key, pem): (_, Option<Vec<u8>>)| Some((key, String::from_utf8_lossy(&pem?).into_owned()));
+        let verifies = ("enable.ssl.certificate.verification", (!self.insecure_skip_verify).to_string());
+        let checks_name = if self.insecure_skip_verify { "none" } else { "https" };
+        let checks_name = ("ssl.endpoint.identification.algorithm", checks_name.to_owned());
+        Ok(pems.into_iter().filter_map(text).chain([verifies, checks_name]).collect())
+    }
+
+    pub(crate) fn keys_with_no_effect_on_kafka(&self) -> Vec<&'static str> {
+        let keys = [
+            ("tls.include_system_ca_certs_pool", self.include_system_ca_certs_pool),
+            ("tls.min_version", self.min_version.is_some()),
+            ("tls.max_version", self.max_version.is_some()),
+            ("tls.reload_interval", self.reload_interval.0),
+        ];
+        keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key)).collect()
+    }
 }
 
 impl ServerTls {

@@ -7,18 +7,24 @@ use anyhow::{Context, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use spanway_exporters::otlp::{Connection, Protocol};
-use spanway_exporters::{DeliveryConfig, debug, file, laminar, langfuse};
+use spanway_exporters::{DeliveryConfig, debug, file, kafka, laminar, langfuse};
 use spanway_processors::{AmendConfig, DedupeConfig, ErrorTypeConfig, LinkConfig, StripConfig, UsageConfig};
 use spanway_receivers::otlp;
+use spanway_settings::kafka::Cluster;
 use spanway_settings::{Credential, Duration, Endpoint, NoEffect, Secret, no_effect};
 
 use super::node::{Node, suggest};
 
 pub struct Components {
-    pub receivers: BTreeMap<String, otlp::Config>,
+    pub receivers: BTreeMap<String, ReceiverConfig>,
     pub processors: BTreeMap<String, Processor>,
     pub exporters: BTreeMap<String, ExporterConfig>,
     pub extensions: BTreeMap<String, Extension>,
+}
+
+pub enum ReceiverConfig {
+    Otlp(Box<otlp::Config>),
+    Kafka(Box<(spanway_receivers::kafka::Config, Cluster)>),
 }
 
 #[derive(Clone)]
@@ -44,6 +50,7 @@ pub enum ExporterKind {
     Otlp(Protocol, Connection),
     Laminar(laminar::Config, Connection),
     Langfuse(langfuse::Config, Connection),
+    Kafka(kafka::Config, Cluster),
     File(file::Config),
     Debug(debug::Config),
 }
@@ -98,10 +105,14 @@ fn unknown<T>(kind: &str, node: &Node, known: &str) -> anyhow::Result<T> {
     bail!("{}: spanway has no such type{}", node.path, suggest(kind, known.split(' ')))
 }
 
-fn receiver(kind: &str, node: Node) -> anyhow::Result<otlp::Config> {
+fn receiver(kind: &str, mut node: Node) -> anyhow::Result<ReceiverConfig> {
     match kind {
-        "otlp" => node.parse(),
-        _ => unknown(kind, &node, "otlp"),
+        "otlp" => node.parse().map(ReceiverConfig::Otlp),
+        "kafka" => {
+            let parts = (node.take()?, node.take()?);
+            node.finish().map(|()| ReceiverConfig::Kafka(parts.into()))
+        }
+        _ => unknown(kind, &node, "otlp kafka"),
     }
 }
 
@@ -132,9 +143,10 @@ fn exporter(kind: &str, mut node: Node) -> anyhow::Result<ExporterConfig> {
         "otlp_grpc" | "otlp" => ExporterKind::Otlp(Protocol::Grpc, node.take()?),
         "laminar" => ExporterKind::Laminar(node.take()?, node.take()?),
         "langfuse" => ExporterKind::Langfuse(node.take()?, node.take()?),
+        "kafka" => ExporterKind::Kafka(node.take()?, node.take()?),
         "file" => ExporterKind::File(node.take()?),
         "debug" => ExporterKind::Debug(node.take()?),
-        _ => return unknown(kind, &node, "laminar langfuse otlp_http otlp_grpc file debug"),
+        _ => return unknown(kind, &node, "laminar langfuse otlp_http otlp_grpc kafka file debug"),
     };
     let delivery = node.take()?;
     node.finish().map(|()| ExporterConfig { kind, delivery })
@@ -152,13 +164,30 @@ fn extension(kind: &str, node: Node) -> anyhow::Result<Extension> {
     })
 }
 
+impl ReceiverConfig {
+    pub fn otlp_mut(&mut self) -> Option<&mut otlp::Config> {
+        if let Self::Otlp(config) = self { Some(config) } else { None }
+    }
+
+    pub fn keys_with_no_effect(&self) -> Vec<String> {
+        match self {
+            Self::Otlp(config) => config.keys_with_no_effect(),
+            Self::Kafka(parts) => [parts.0.keys_with_no_effect(), parts.1.keys_with_no_effect()]
+                .concat()
+                .into_iter()
+                .map(Into::into)
+                .collect(),
+        }
+    }
+}
+
 impl ExporterConfig {
     pub fn connection_mut(&mut self) -> Option<&mut Connection> {
         match &mut self.kind {
             ExporterKind::Otlp(_, connection)
             | ExporterKind::Laminar(_, connection)
             | ExporterKind::Langfuse(_, connection) => Some(connection),
-            ExporterKind::File(_) | ExporterKind::Debug(_) => None,
+            ExporterKind::Kafka(..) | ExporterKind::File(_) | ExporterKind::Debug(_) => None,
         }
     }
 
@@ -167,6 +196,13 @@ impl ExporterConfig {
             ExporterKind::Otlp(_, connection)
             | ExporterKind::Laminar(_, connection)
             | ExporterKind::Langfuse(_, connection) => connection.keys_with_no_effect(),
+            ExporterKind::Kafka(config, cluster) => {
+                [config.keys_with_no_effect(), cluster.keys_with_no_effect()]
+                    .concat()
+                    .into_iter()
+                    .map(Into::into)
+                    .collect()
+            }
             ExporterKind::File(config) => config.keys_with_no_effect(),
             ExporterKind::Debug(config) => config.keys_with_no_effect(),
         };

@@ -14,11 +14,10 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use spanway_console::Door;
-use spanway_receivers::otlp;
 use spanway_settings::Endpoint;
 
 use self::components::Components;
-pub use self::components::{ExporterConfig, ExporterKind};
+pub use self::components::{ExporterConfig, ExporterKind, ReceiverConfig};
 use self::node::Node;
 pub use self::pipelines::PipelineConfig;
 pub use self::schema::schema;
@@ -30,7 +29,7 @@ pub const BUILT_IN: &str = include_str!("../../pipeline.yaml");
 
 /// Only the components that some pipeline uses are here.
 pub struct Config {
-    pub receivers: BTreeMap<String, otlp::Config>,
+    pub receivers: BTreeMap<String, ReceiverConfig>,
     pub exporters: BTreeMap<String, ExporterConfig>,
     pub pipelines: Vec<PipelineConfig>,
     pub storage: Storage,

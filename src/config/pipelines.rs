@@ -9,7 +9,7 @@ use spanway_model::Signal;
 use spanway_processors::{AmendConfig, ChainConfig};
 use spanway_settings::{ByteSize, Duration, present};
 
-use super::components::{Components, Processor, check_id, type_of};
+use super::components::{Components, Processor, ReceiverConfig, check_id, type_of};
 use super::node::{Node, suggest};
 
 /// A request's tables take about this many times its bytes, at worst.
@@ -31,6 +31,8 @@ pub struct PipelineConfig {
     pub name: String,
     pub signal: Signal,
     pub receivers: Vec<String>,
+    /// Then the broker is its durable queue, and its own is in memory.
+    pub reads_kafka: bool,
     pub chain: ChainConfig,
     pub exporters: Vec<String>,
     /// What a `batch` processor says: the time to wait for more, and the most items.
@@ -48,7 +50,13 @@ impl PipelineConfig {
         let Listing { receivers, processors, exporters, allow_content } = node.parse()?;
         ensure!(!receivers.is_empty(), "{path}.receivers: list at least one, such as [otlp]");
         ensure!(!exporters.is_empty(), "{path}.exporters: list at least one, such as [debug]");
-        defined(&path, "receivers", &receivers, &components.receivers)?;
+        let is_kafka = |receiver: &&ReceiverConfig| matches!(receiver, ReceiverConfig::Kafka(_));
+        let sources = defined(&path, "receivers", &receivers, &components.receivers)?;
+        let reads_kafka = sources.iter().any(is_kafka);
+        ensure!(
+            !reads_kafka || sources.iter().all(is_kafka),
+            "{path}.receivers: kafka keeps a pipeline's queue in the broker, so give the others a pipeline of their own"
+        );
         defined(&path, "exporters", &exporters, &components.exporters)?;
         let processors = match processors {
             Some(ids) => {
@@ -56,8 +64,15 @@ impl PipelineConfig {
             }
             None => default_processors(components),
         };
-        let mut pipeline =
-            Self { name, signal, receivers, chain: ChainConfig::default(), exporters, batching: None };
+        let mut pipeline = Self {
+            name,
+            signal,
+            receivers,
+            reads_kafka,
+            chain: ChainConfig::default(),
+            exporters,
+            batching: None,
+        };
         for processor in processors {
             ensure!(
                 pipeline.add(processor, components),
@@ -100,7 +115,9 @@ impl PipelineConfig {
                 .is_none(),
             Processor::MemoryLimiter(limiter) => {
                 let own = components.receivers.iter_mut().filter(|(id, _)| self.receivers.contains(id));
-                for (_, receiver) in own.filter(|_| limiter.limit_mib > 0) {
+                for receiver in
+                    own.filter_map(|(_, receiver)| receiver.otlp_mut()).filter(|_| limiter.limit_mib > 0)
+                {
                     let limit = &mut receiver.limits.max_bytes_in_flight.0;
                     *limit = (ByteSize::mib(limiter.limit_mib).0 / MEMORY_PER_BYTE).min(*limit);
                 }

@@ -4,11 +4,12 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 use spanway_exporters::otlp::Connection;
-use spanway_exporters::{DeliveryConfig, debug, file, laminar, langfuse};
+use spanway_exporters::{DeliveryConfig, debug, file, kafka, laminar, langfuse};
 use spanway_processors::{
     AttributesConfig, DedupeConfig, ErrorTypeConfig, LinkConfig, ResourceConfig, StripConfig, UsageConfig,
 };
 use spanway_receivers::otlp;
+use spanway_settings::kafka::Cluster;
 
 use super::components::{Batch, BearerToken, FileStorage, HealthCheck, MemoryLimiter};
 use super::pipelines::Listing;
@@ -20,7 +21,10 @@ pub fn schema() -> Value {
     service["properties"]["storage"] = json!({"anyOf": [{"const": "memory"}, of::<Disk>()]});
     service["properties"]["pipelines"] = section([("traces|logs|metrics", of::<Listing>())]);
     let sections = json!({
-        "receivers": section([("otlp", of::<otlp::Config>())]),
+        "receivers": section([
+            ("otlp", of::<otlp::Config>()),
+            ("kafka", merged(&[of::<spanway_receivers::kafka::Config>(), of::<Cluster>()])),
+        ]),
         "processors": section([
             ("dedupe", of::<DedupeConfig>()),
             ("link", of::<LinkConfig>()),
@@ -36,6 +40,7 @@ pub fn schema() -> Value {
             ("otlp|otlp_grpc|otlphttp|otlp_http", exporter(&[of::<Connection>()])),
             ("laminar", exporter(&[of::<laminar::Config>(), of::<Connection>()])),
             ("langfuse", exporter(&[of::<langfuse::Config>(), of::<Connection>()])),
+            ("kafka", exporter(&[of::<kafka::Config>(), of::<Cluster>()])),
             ("file", exporter(&[of::<file::Config>()])),
             ("debug", exporter(&[of::<debug::Config>()])),
         ]),

@@ -7,6 +7,7 @@ use etcetera::BaseStrategy;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use spanway_console::{AdminConfig, Door};
+use spanway_receivers::otlp;
 use spanway_settings::{Auth, ByteSize, Duration, Endpoint, NoEffect, no_effect, present};
 
 use super::components::{Components, Extension};
@@ -144,7 +145,11 @@ fn authenticate(Components { receivers, exporters, extensions, .. }: &mut Compon
         ),
     };
     for (id, receiver) in receivers {
-        receiver.auth_mut().try_for_each(|auth| fill(format!("receivers.{id}"), auth))?;
+        receiver
+            .otlp_mut()
+            .into_iter()
+            .flat_map(otlp::Config::auth_mut)
+            .try_for_each(|auth| fill(format!("receivers.{id}"), auth))?;
     }
     for (id, exporter) in exporters {
         let auth = exporter.connection_mut().and_then(|connection| connection.auth.as_mut());

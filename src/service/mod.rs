@@ -14,6 +14,7 @@ use anyhow::{Context, anyhow, ensure};
 use futures_util::future::join_all;
 use spanway_console::{Admin, Door, Wiring};
 use spanway_queue::{OpenError, Store};
+use spanway_receivers::kafka;
 use spanway_receivers::otlp::Listener;
 use spanway_settings::Endpoint;
 use tokio::runtime::Handle;
@@ -47,6 +48,7 @@ pub async fn run(source: Source, config: Config, workers: Handle) -> anyhow::Res
 pub struct Service {
     /// By the path of the key that sets the endpoint, with that key's value.
     listeners: Vec<(String, Endpoint, Listener)>,
+    readers: Vec<kafka::Running>,
     pipelines: BTreeMap<String, Running>,
     admin: Arc<Admin>,
     /// Where an OTLP/HTTP exporter on this machine should send traces.
@@ -84,6 +86,7 @@ impl Service {
         let mut service = Self {
             store: open_store(storage)?,
             listeners: Vec::new(),
+            readers: Vec::new(),
             pipelines: BTreeMap::new(),
             admin,
             console_url,
@@ -92,7 +95,8 @@ impl Service {
             storage: storage.clone(),
             drain_timeout: *drain_timeout,
         };
-        service.apply(plan, listeners)?;
+        service.apply(&plan, listeners)?;
+        service.start_readers(&plan);
         service.admin.set_ready(true);
         Ok(service)
     }
@@ -106,9 +110,20 @@ impl Service {
             plan.config.doors == self.doors,
             "service.admin and health_check: changing them needs a restart"
         );
+        for planned in &plan.pipelines {
+            ensure!(
+                self.pipelines
+                    .get(&planned.name)
+                    .is_none_or(|running| running.reads_kafka == planned.reads_kafka),
+                "service.pipelines.{}: moving it to or from a kafka receiver needs a restart",
+                planned.name
+            );
+        }
         let listeners = bind_receivers(&plan, &self.listeners)?;
         (self.storage, self.drain_timeout) = (plan.config.storage.clone(), plan.config.drain_timeout);
-        let removed = self.apply(plan, listeners)?;
+        let removed = self.apply(&plan, listeners)?;
+        self.stop_readers().await;
+        self.start_readers(&plan);
         stop_pipelines(removed, Instant::now() + self.drain_timeout).await;
         Ok(())
     }
@@ -117,7 +132,7 @@ impl Service {
     /// comes before the first change.
     fn apply(
         &mut self,
-        plan: Plan,
+        plan: &Plan,
         mut listeners: Vec<(String, Endpoint, Listener)>,
     ) -> anyhow::Result<Vec<Running>> {
         let share = self.storage.max_size.0 / plan.pipelines.len() as u64;
@@ -134,8 +149,14 @@ impl Service {
             }
         }
         let removed = std::mem::replace(&mut self.pipelines, next);
-        self.watch(&plan);
-        let names: Vec<_> = self.pipelines.keys().chain(removed.keys()).map(String::as_str).collect();
+        self.watch(plan);
+        let names: Vec<_> = self
+            .pipelines
+            .iter()
+            .chain(&removed)
+            .filter(|(_, own)| !own.reads_kafka)
+            .map(|(name, _)| name.as_str())
+            .collect();
         if let Err(error) = self.store.retain_pipelines(&names) {
             tracing::warn!("cannot look for the queues of removed pipelines: {error}");
         }
@@ -169,6 +190,17 @@ impl Service {
         Ok(removed.into_values().collect())
     }
 
+    fn start_readers(&mut self, plan: &Plan) {
+        self.readers = plan.receivers.iter().filter_map(|own| Some(own.kafka()?.start())).collect();
+    }
+
+    /// Most of the time is for delivery, and the rest for leaving the group.
+    async fn stop_readers(&mut self) {
+        let deadline = (Instant::now() + self.drain_timeout * 3 / 4).into_std();
+        let stopping = join_all(self.readers.drain(..).map(|reader| reader.stop(deadline)));
+        let _ = tokio::time::timeout(self.drain_timeout, stopping).await;
+    }
+
     /// Shows the console one pipeline of each receiver, so that no call counts twice, and by choice
     /// one without content.
     fn watch(&self, plan: &Plan) {
@@ -193,7 +225,7 @@ impl Service {
         self.admin.set_ready(false);
         // Slow senders get a part of the time, so that most is left for delivery.
         let closing = join_all(self.listeners.drain(..).map(|(.., listener)| listener.close()));
-        let _ = tokio::time::timeout(self.drain_timeout / 4, closing).await;
+        let _ = tokio::join!(tokio::time::timeout(self.drain_timeout / 4, closing), self.stop_readers());
         stop_pipelines(std::mem::take(&mut self.pipelines).into_values().collect(), deadline).await;
     }
 }

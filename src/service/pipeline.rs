@@ -13,7 +13,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::catalog;
 use super::plan::PlannedPipeline;
 
+/// What a pipeline that reads Kafka may hold. A crash can repeat all of it.
+const READ_AHEAD_BYTES: u64 = 32 << 20;
+
 pub struct Running {
+    pub reads_kafka: bool,
     pipeline: Arc<Pipeline>,
     deliveries: BTreeMap<String, RunningDelivery>,
     /// Opened with the log, and handed to deliveries by the first update.
@@ -34,13 +38,21 @@ fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> A
 
 impl Running {
     pub fn open(planned: &PlannedPipeline, store: &Store, max_bytes: u64) -> io::Result<Self> {
-        let log = store.log(&planned.name, max_bytes)?;
+        let memory = Store::memory();
+        let log = if planned.reads_kafka { &memory } else { store }.log(&planned.name, max_bytes)?;
         let open_reader =
             |own: &super::plan::PlannedExporter| Ok((own.id.clone(), log.reader(&own.id, own.retention)?));
         let readers = planned.exporters.iter().map(open_reader).collect::<io::Result<_>>()?;
         let pipeline = Arc::new(Pipeline::open(&planned.name, planned.signal, planned.chain.clone(), log)?);
         let upkeep = spawn(pipeline.clone().keep_up());
-        Ok(Self { pipeline, deliveries: BTreeMap::new(), readers, catalog: None, _upkeep: upkeep })
+        Ok(Self {
+            reads_kafka: planned.reads_kafka,
+            pipeline,
+            deliveries: BTreeMap::new(),
+            readers,
+            catalog: None,
+            _upkeep: upkeep,
+        })
     }
 
     pub fn pipeline(&self) -> Arc<Pipeline> {
@@ -55,7 +67,7 @@ impl Running {
     /// nothing is lost or repeated, and a hung backend delays only its own.
     pub fn update(&mut self, planned: &PlannedPipeline, store: &Store, max_bytes: u64) {
         let log = self.pipeline.log();
-        log.set_max_bytes(max_bytes);
+        log.set_max_bytes(if self.reads_kafka { READ_AHEAD_BYTES } else { max_bytes });
         self.catalog =
             catalog::keep_fresh(&planned.config, &planned.chain, &self.pipeline.chain()).map(spawn);
         self.pipeline.set_chain(planned.chain.clone());
@@ -100,7 +112,9 @@ impl Running {
     }
 
     pub fn report_backlog(&self) {
-        let fate = if self.pipeline.log().is_durable() {
+        let fate = if self.reads_kafka {
+            "stay in Kafka"
+        } else if self.pipeline.log().is_durable() {
             "stay on disk for the next start"
         } else {
             "are lost: storage is memory"

@@ -11,12 +11,13 @@ use spanway_exporters::{DeliveryConfig, Exporter, OnFull, laminar, langfuse};
 use spanway_model::Signal;
 use spanway_processors::{Chain, ChainConfig};
 use spanway_queue::Retention;
-use spanway_receivers::otlp::{Door, Receiver};
+use spanway_receivers::kafka;
+use spanway_receivers::otlp::{self, Door};
 use spanway_settings::Endpoint;
 use tokio::runtime::Handle;
 
 use super::catalog;
-use crate::config::{Config, ExporterConfig, ExporterKind};
+use crate::config::{Config, ExporterConfig, ExporterKind, ReceiverConfig};
 
 pub struct Plan {
     pub config: Config,
@@ -30,10 +31,16 @@ pub struct PlannedReceiver {
     receiver: Receiver,
 }
 
+enum Receiver {
+    Otlp(otlp::Receiver),
+    Kafka(kafka::Receiver),
+}
+
 pub struct PlannedPipeline {
     pub name: String,
     pub signal: Signal,
     pub receivers: Vec<String>,
+    pub reads_kafka: bool,
     pub config: ChainConfig,
     pub chain: Arc<Chain>,
     /// Those that are on.
@@ -50,10 +57,12 @@ pub struct PlannedExporter {
 impl PlannedReceiver {
     /// Each port, with the key that sets its endpoint.
     pub fn doors(&self) -> impl Iterator<Item = (String, &Door)> {
-        self.receiver
-            .ports
-            .iter()
-            .map(|door| (format!("receivers.{}.protocols.{}.endpoint", self.id, door.protocol), door))
+        let ports = if let Receiver::Otlp(receiver) = &self.receiver { &receiver.ports[..] } else { &[] };
+        ports.iter().map(|door| (format!("receivers.{}.protocols.{}.endpoint", self.id, door.protocol), door))
+    }
+
+    pub fn kafka(&self) -> Option<&kafka::Receiver> {
+        if let Receiver::Kafka(receiver) = &self.receiver { Some(receiver) } else { None }
     }
 }
 
@@ -62,8 +71,17 @@ impl Plan {
         let mut receivers = Vec::new();
         for (id, own) in &config.receivers {
             let inlet = Inlet::default();
-            let receiver = Receiver::new(id, own, inlet.consumer(), workers)
-                .with_context(|| format!("receivers.{id}"))?;
+            let pipelines = config.pipelines.iter().filter(|pipeline| pipeline.receivers.contains(id));
+            let signals: Vec<_> = pipelines.map(|pipeline| pipeline.signal).collect();
+            let receiver = match own {
+                ReceiverConfig::Otlp(own) => {
+                    otlp::Receiver::new(id, own, inlet.consumer(), workers).map(Receiver::Otlp)
+                }
+                ReceiverConfig::Kafka(own) => {
+                    kafka::Receiver::new(id, &own.0, &own.1, &signals, &inlet.shards()).map(Receiver::Kafka)
+                }
+            };
+            let receiver = receiver.with_context(|| format!("receivers.{id}"))?;
             receivers.push(PlannedReceiver { id: id.clone(), inlet, receiver });
         }
         let mut exporters = Vec::new();
@@ -98,6 +116,7 @@ impl Plan {
                 name: pipeline.name.clone(),
                 signal: pipeline.signal,
                 receivers: pipeline.receivers.clone(),
+                reads_kafka: pipeline.reads_kafka,
                 config: pipeline.chain.clone(),
                 chain: catalog::build_chain(&pipeline.chain)?.into(),
                 exporters: own.map(plan_exporter).collect(),
@@ -149,6 +168,7 @@ impl Plan {
     pub fn describe(&self, mut bound: impl FnMut(&Endpoint) -> Endpoint) -> Vec<String> {
         let mut lines = Vec::new();
         lines.push(match &self.config.storage.directory {
+            _ if self.pipelines.iter().all(|pipeline| pipeline.reads_kafka) => "queue: in Kafka".to_owned(),
             Some(folder) => format!("queue: up to {} in {}", self.config.storage.max_size, folder.display()),
             None => "queue: in memory, so what is not delivered at a stop is lost".to_owned(),
         });
@@ -186,6 +206,8 @@ impl Plan {
                 "{id} receives {protocol} on {endpoint}: OTEL_EXPORTER_OTLP_TRACES_ENDPOINT={url}{path}"
             ));
         }
+        let reads = |own: &PlannedReceiver| Some(format!("{} reads {}", own.id, own.kafka()?.description));
+        lines.extend(self.receivers.iter().filter_map(reads));
         lines
     }
 }
@@ -213,6 +235,9 @@ pub fn build_exporter(
         }
         ExporterKind::Langfuse(config, connection) => {
             Arc::new(langfuse::build(&config, is_named, connection, signals)?)
+        }
+        ExporterKind::Kafka(config, cluster) => {
+            spanway_exporters::kafka::build(id, &config, &cluster, signals)?
         }
         ExporterKind::File(config) => Arc::new(FileExporter::new(config)?),
         ExporterKind::Debug(config) => Arc::new(Debug::new(&config)),

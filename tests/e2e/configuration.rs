@@ -188,12 +188,10 @@ fn every_yaml_block_in_the_docs_is_valid() {
             let output = names
                 .fold(Home::with(&yaml), |home, name| home.set(name, "a-long-enough-secret"))
                 .run(&["validate"]);
-            assert!(
-                output.status.success(),
-                "{}: {}",
-                path.display(),
-                String::from_utf8_lossy(&output.stderr)
-            );
+            let error = String::from_utf8_lossy(&output.stderr);
+            // That is said only once the whole file has been read.
+            let lacks_kafka = !cfg!(feature = "kafka") && error.contains("built without Kafka");
+            assert!(output.status.success() || lacks_kafka, "{}: {error}", path.display());
             checked += 1;
         }
     }

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-SPANWAY = str(ROOT / "target/debug/spanway")
+SPANWAY = str(ROOT / "target/interop/spanway")
+RELAY = {"pipeline": {"processors": [], "allow_content": True}}
 
 
 def free_port():
@@ -28,7 +29,7 @@ def eventually(check, seconds=120):
         with suppress(OSError):
             if result := check():
                 return result
-        time.sleep(0.1)
+        time.sleep(0.02)
     raise TimeoutError
 
 
@@ -66,6 +67,7 @@ class Bench:
             env=self.environment(variables),
             capture_output=True,
             text=True,
+            errors="replace",
             timeout=180,
         )
         assert done.returncode == 0, done.stdout + done.stderr
@@ -83,13 +85,18 @@ class Bench:
         eventually(is_listening)
         return process
 
-    def relay(self, program, receiver, exporters, service, **sections):
-        """spanway and the Collector read the same format. Gives the receiver's port."""
-        port = free_port()
+    def relay(self, program, receiver, exporters, service, port=None, others=None, **sections):
+        """spanway and the Collector read the same format. Gives the port of its OTLP receiver."""
+        port = port or free_port()
         protocols = {name: {"endpoint": f"127.0.0.1:{port}", **(own or {})} for name, own in receiver.items()}
-        pipeline = {"receivers": ["otlp"], "exporters": list(exporters), **sections.pop("pipeline", {})}
+        receivers = {"otlp": {"protocols": protocols}, **(others or {})}
+        pipeline = {
+            "receivers": list(receivers),
+            "exporters": list(exporters),
+            **sections.pop("pipeline", {}),
+        }
         config = {
-            "receivers": {"otlp": {"protocols": protocols}},
+            "receivers": receivers,
             "exporters": exporters,
             "service": {"pipelines": {"traces": pipeline}, **service},
             **sections,
@@ -103,8 +110,10 @@ class Bench:
         receiver, exporters = {"http": tls and {"tls": tls}}, exporters or {"file": {"path": "out.jsonl"}}
         return self.relay(SPANWAY, receiver, exporters, {"storage": "memory", **(service or {})}, **sections)
 
-    def collector(self, receiver, exporters):
-        return self.relay("otelcol", receiver, exporters, {"telemetry": {"metrics": {"level": "none"}}})
+    def collector(self, receiver, exporters, others=None):
+        return self.relay(
+            "otelcol", receiver, exporters, {"telemetry": {"metrics": {"level": "none"}}}, others=others
+        )
 
     def send(self, port, files, *options):
         """Gives the number of spans."""
@@ -112,14 +121,20 @@ class Bench:
             self.run(SPANWAY, "send", "--endpoint", f"http://127.0.0.1:{port}", *options, *files).split()[1]
         )
 
-    def written(self):
-        return (self.folder / "out.jsonl").read_text()
+    def certify(self):
+        """Writes cert.pem and key.pem, for 127.0.0.1."""
+        files = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test"
+        extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        self.run("openssl", *files.split(), *extensions.split())
 
-    def spans(self, is_complete):
+    def written(self, name="out.jsonl"):
+        return (self.folder / name).read_text()
+
+    def spans(self, is_complete, name="out.jsonl"):
         """The written spans, each with its attributes as a dict, once they satisfy `is_complete`."""
 
         def read():
-            lines = self.written().split("\n")[:-1]
+            lines = self.written(name).split("\n")[:-1]
             groups = (group for line in lines for group in json.loads(line)["resourceSpans"])
             spans = [span for group in groups for scope in group["scopeSpans"] for span in scope["spans"]]
             for span in spans:
@@ -130,11 +145,14 @@ class Bench:
 
         return eventually(read)
 
+    def close(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
 
 @pytest.fixture
 def bench(tmp_path):
     bench = Bench(tmp_path)
     yield bench
-    for process in bench.processes:
-        process.kill()
-        process.wait()
+    bench.close()

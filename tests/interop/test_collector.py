@@ -1,10 +1,9 @@
 """The OpenTelemetry Collector, behind spanway and in front of it."""
 
 import pytest
-from conftest import Recording, fetch
+from conftest import RELAY, Recording, fetch
 
 SERVER_TLS = {"cert_file": "cert.pem", "key_file": "key.pem"}
-RELAY = {"pipeline": {"processors": [], "allow_content": True}}
 PROTOCOLS = pytest.mark.parametrize(
     ("protocol", "tls"), [(p, t) for p in ("grpc", "http") for t in (False, True)]
 )
@@ -12,28 +11,7 @@ PROTOCOLS = pytest.mark.parametrize(
 
 @pytest.fixture(autouse=True)
 def certificate(bench):
-    bench.run(
-        *(
-            "openssl",
-            "req",
-            "-x509",
-            "-newkey",
-            "rsa:2048",
-            "-nodes",
-            "-keyout",
-            "key.pem",
-            "-out",
-            "cert.pem",
-        ),
-        *(
-            "-subj",
-            "/CN=test",
-            "-addext",
-            "subjectAltName=IP:127.0.0.1",
-            "-addext",
-            "basicConstraints=CA:FALSE",
-        ),
-    )
+    bench.certify()
 
 
 def exporter(protocol, port, tls=False, **more):

@@ -3,7 +3,7 @@
 mod config;
 mod job;
 mod ledger;
-mod part;
+pub(crate) mod part;
 mod retry;
 mod set_aside;
 

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use http::header::CONTENT_ENCODING;
 use http::request::Parts;
 use http::{Method, Request};
-use metrics::{Counter, counter};
 use spanway_model::{Accepted, Consumer, Export, MaxDepth, Refusal, Signal, json};
 use spanway_settings::ByteSize;
 use tokio::runtime::Handle;
@@ -16,6 +15,7 @@ use tower::ServiceExt;
 use super::answer::{self, Failure, Protocol, Response};
 use super::body::{Budget, Encoding, Held, Lingering};
 use super::grpc;
+use crate::meters::Meters;
 
 /// Up to about a millisecond of work stays on the socket's thread, where it is cheapest.
 const INLINE_BYTES: usize = 2 << 20;
@@ -33,12 +33,6 @@ pub struct Handler {
     pub paths: [Option<String>; 3],
     /// By signal, for HTTP and for gRPC.
     pub meters: [[OnceLock<Meters>; 2]; 3],
-}
-
-pub struct Meters {
-    accepted: Counter,
-    refused: Counter,
-    failed: Counter,
 }
 
 impl Handler {
@@ -121,13 +115,7 @@ impl Handler {
         let outcome = self.consumer.clone().oneshot(Export { signal, body, max_depth: self.max_depth }).await;
         let meters = self.meters(protocol == Protocol::Grpc, signal);
         match &outcome {
-            Ok(accepted) => {
-                meters.accepted.increment(accepted.items);
-                meters.failed.increment(accepted.rejected);
-                if let Some(message) = accepted.message.as_ref().filter(|_| accepted.rejected > 0) {
-                    tracing::warn!("{message}");
-                }
-            }
+            Ok(accepted) => meters.count(accepted),
             Err(Refusal::Busy { items, .. }) => meters.refused.increment(*items),
             Err(_) => {}
         }
@@ -135,13 +123,7 @@ impl Handler {
     }
 
     fn meters(&self, is_grpc: bool, signal: Signal) -> &Meters {
-        self.meters[signal as usize][usize::from(is_grpc)].get_or_init(|| {
-            let labels = [
-                ("receiver", self.receiver.clone()),
-                ("transport", if is_grpc { "grpc" } else { "http" }.into()),
-            ];
-            let meter = |outcome| counter!(format!("otelcol_receiver_{outcome}_{}", signal.items()), &labels);
-            Meters { accepted: meter("accepted"), refused: meter("refused"), failed: meter("failed") }
-        })
+        let new = || Meters::new(&self.receiver, if is_grpc { "grpc" } else { "http" }, signal);
+        self.meters[signal as usize][usize::from(is_grpc)].get_or_init(new)
     }
 }
