@@ -20,12 +20,13 @@ KEPT_KEYS = [
     *("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens", "gen_ai.usage.cost_usd", "gen_ai.tool.name"),
     *("error.type", "exception.type", "service.name", "session.id", "rivet.actor.id", "conversation.id"),
 ]
+INPUT, OUTPUT, COST = (
+    f'span.attributes["gen_ai.usage.{key}"]' for key in ("input_tokens", "output_tokens", "cost_usd")
+)
+ERROR = 'span.attributes["error.type"]'
 STATEMENTS = [
-    'set(span.attributes["gen_ai.usage.cost_usd"], Double(span.attributes["gen_ai.usage.input_tokens"])'
-    ' * 0.000003 + Double(span.attributes["gen_ai.usage.output_tokens"]) * 0.000015)'
-    ' where span.attributes["gen_ai.usage.output_tokens"] != nil',
-    'set(span.attributes["error.type"], "_OTHER")'
-    ' where span.status.code == STATUS_CODE_ERROR and span.attributes["error.type"] == nil',
+    f"set({COST}, Double({INPUT}) * 0.000003 + Double({OUTPUT}) * 0.000015) where {OUTPUT} != nil",
+    f'set({ERROR}, "_OTHER") where span.status.code == STATUS_CODE_ERROR and {ERROR} == nil',
     'set(span.status.message, "")',
 ]
 

@@ -19,7 +19,8 @@ def padded(recording):
     """Gives each span 100 more attributes."""
     for scope in (scope for group in recording.resource_spans for scope in group.scope_spans):
         for span in scope.spans:
-            span.attributes.extend({"key": f"app.k{n}", "value": {"int_value": n}} for n in range(100))
+            for number in range(100):
+                span.attributes.add(key=f"app.k{number}", value={"int_value": number})
 
 
 @dataclass

@@ -77,7 +77,7 @@ impl Pipeline {
             max_bytes: gauge!("spanway_queue_capacity_bytes", &labels),
             live: live.into(),
         };
-        pipeline.waiting.set(pipeline.live.lock().engine.waiting_spans() as f64);
+        pipeline.waiting.increment(pipeline.live.lock().engine.waiting_spans() as f64);
         Ok(pipeline)
     }
 

@@ -4,6 +4,7 @@
 //! A stored state is a run of entries: a pipeline's name after its length (1 byte), then that
 //! pipeline's records after theirs (4 bytes).
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,13 +53,22 @@ impl Lanes {
 
 impl Shard for Lanes {
     fn restore(&mut self, mut state: Bytes) {
-        while let Some((name, records)) = next_entry(&mut state) {
-            if let Some(lane) = self.0.iter_mut().find(|lane| lane.pipeline.name == name) {
-                records.iter().for_each(|record| lane.engine.restore(record));
-            } else {
-                let name = String::from_utf8_lossy(&name);
+        let entries: Vec<_> = std::iter::from_fn(|| next_entry(&mut state)).collect();
+        let names: BTreeSet<_> = entries.iter().map(|(name, _)| name).collect();
+        let lane_of = |name: &Bytes| self.0.iter().position(|lane| lane.pipeline.name == *name);
+        // A pipeline that has been renamed takes over what its old name left.
+        let mut new_lanes =
+            (0..self.0.len()).filter(|&lane| names.iter().all(|name| lane_of(name) != Some(lane)));
+        let lanes: Vec<_> =
+            names.iter().map(|&name| (name, lane_of(name).or_else(|| new_lanes.next()))).collect();
+        for (name, lane) in lanes {
+            let Some(lane) = lane else {
+                let name = String::from_utf8_lossy(name);
                 tracing::warn!("the pipeline {name:?} is gone, and with it its runs and waiting spans");
-            }
+                continue;
+            };
+            let records = entries.iter().filter(|entry| entry.0 == *name).flat_map(|entry| &entry.1);
+            records.for_each(|record| self.0[lane].engine.restore(record));
         }
     }
 

@@ -22,6 +22,7 @@ use tokio::time::{Instant, timeout_at};
 
 pub use self::catalog::build_chain;
 use self::pipeline::Running;
+use self::plan::PlannedPipeline;
 pub use self::plan::{Plan, build_exporter};
 pub use self::runtime::{Runtimes, Signal, Signals};
 use crate::config::{Config, Source, Storage};
@@ -95,8 +96,7 @@ impl Service {
             storage: storage.clone(),
             drain_timeout: *drain_timeout,
         };
-        service.apply(&plan, listeners)?;
-        service.start_readers(&plan);
+        service.apply(&plan, service.open_pipelines(&plan)?, listeners);
         service.admin.set_ready(true);
         Ok(service)
     }
@@ -110,42 +110,41 @@ impl Service {
             plan.config.doors == self.doors,
             "service.admin and health_check: changing them needs a restart"
         );
-        for planned in &plan.pipelines {
-            ensure!(
-                self.pipelines
-                    .get(&planned.name)
-                    .is_none_or(|running| running.reads_kafka == planned.reads_kafka),
-                "service.pipelines.{}: moving it to or from a kafka receiver needs a restart",
-                planned.name
-            );
-        }
         let listeners = bind_receivers(&plan, &self.listeners)?;
+        let opened = self.open_pipelines(&plan)?;
         (self.storage, self.drain_timeout) = (plan.config.storage.clone(), plan.config.drain_timeout);
-        let removed = self.apply(&plan, listeners)?;
         self.stop_readers().await;
-        self.start_readers(&plan);
+        let removed = self.apply(&plan, opened, listeners);
         stop_pipelines(removed, Instant::now() + self.drain_timeout).await;
         Ok(())
     }
 
-    /// Puts a plan in force, and gives the pipelines that it has no place for. All that can fail
-    /// comes before the first change.
+    /// Opens the plan's pipelines that cannot go on from a running one. One that reads Kafka always
+    /// starts afresh, from the last commit.
+    fn open_pipelines(&self, plan: &Plan) -> anyhow::Result<BTreeMap<String, Running>> {
+        let is_new = |planned: &&PlannedPipeline| {
+            planned.reads_kafka || self.pipelines.get(&planned.name).is_none_or(|own| own.reads_kafka)
+        };
+        let open = |planned: &PlannedPipeline| {
+            let opened = Running::open(planned, &self.store, plan.storage_share());
+            Ok((planned.name.clone(), opened.map_err(|error| cannot_store(&self.storage, error.into()))?))
+        };
+        plan.pipelines.iter().filter(is_new).map(open).collect()
+    }
+
+    /// Puts a plan in force, and gives the pipelines that it has no place for.
     fn apply(
         &mut self,
         plan: &Plan,
+        mut next: BTreeMap<String, Running>,
         mut listeners: Vec<(String, Endpoint, Listener)>,
-    ) -> anyhow::Result<Vec<Running>> {
-        let share = self.storage.max_size.0 / plan.pipelines.len() as u64;
-        let mut next = BTreeMap::new();
-        for planned in plan.pipelines.iter().filter(|planned| !self.pipelines.contains_key(&planned.name)) {
-            let opened = Running::open(planned, &self.store, share)
-                .map_err(|error| cannot_store(&self.storage, error.into()));
-            next.insert(planned.name.clone(), opened?);
-        }
+    ) -> Vec<Running> {
         for planned in &plan.pipelines {
-            next.extend(self.pipelines.remove_entry(&planned.name));
+            if !next.contains_key(&planned.name) {
+                next.extend(self.pipelines.remove_entry(&planned.name));
+            }
             if let Some(running) = next.get_mut(&planned.name) {
-                running.update(planned, &self.store, share);
+                running.update(planned, &self.store, plan.storage_share());
             }
         }
         let removed = std::mem::replace(&mut self.pipelines, next);
@@ -187,11 +186,8 @@ impl Service {
             .iter()
             .for_each(|line| tracing::info!("{line}"));
         plan.config.notes.iter().for_each(|note| tracing::warn!("{note}"));
-        Ok(removed.into_values().collect())
-    }
-
-    fn start_readers(&mut self, plan: &Plan) {
         self.readers = plan.receivers.iter().filter_map(|own| Some(own.kafka()?.start())).collect();
+        removed.into_values().collect()
     }
 
     /// Most of the time is for delivery, and the rest for leaving the group.

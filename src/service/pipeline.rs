@@ -104,10 +104,12 @@ impl Running {
         log.retain_readers(&self.deliveries.keys().map(String::as_str).collect::<Vec<_>>());
     }
 
-    /// Releases the waiting spans, and waits until everything is delivered.
+    /// Releases the waiting spans, and waits until everything is delivered. What came from Kafka and
+    /// is not delivered yet belongs to its partition's next owner.
     pub async fn drain(&mut self) {
         self.pipeline.flush().await;
-        self.deliveries.values().for_each(|own| own.delivery.set_phase(Phase::Draining));
+        let phase = if self.reads_kafka { Phase::Halting } else { Phase::Draining };
+        self.deliveries.values().for_each(|own| own.delivery.set_phase(phase));
         join_all(self.deliveries.values_mut().map(|own| &mut own.task)).await;
     }
 

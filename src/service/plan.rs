@@ -1,8 +1,9 @@
 //! A configuration with every component built and checked, and nothing opened yet.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use spanway_engine::Inlet;
 use spanway_exporters::debug::Debug;
 use spanway_exporters::file::FileExporter;
@@ -103,6 +104,10 @@ impl Plan {
                     .batching
                     .into_iter()
                     .for_each(|(wait, items)| delivery.batch_by_default(wait, items));
+                if let Some(batch) = delivery.sending_queue.batch.as_mut().filter(|_| pipeline.reads_kafka) {
+                    // A partition is not handed over until its spans have gone.
+                    batch.flush_timeout.0 = batch.flush_timeout.0.min(Duration::from_secs(1));
+                }
                 let retention = match (&own.kind, delivery.on_full) {
                     (ExporterKind::Debug(_), _) => Retention::Transient,
                     (_, OnFull::Refuse) => Retention::Refuse,
@@ -112,6 +117,11 @@ impl Plan {
             };
             let own =
                 pipeline.exporters.iter().filter_map(|id| exporters.iter().find(|(known, ..)| *known == id));
+            ensure!(
+                !pipeline.reads_kafka || own.clone().next().is_some(),
+                "service.pipelines.{}: all its exporters are off, so it would read Kafka and throw the spans away",
+                pipeline.name
+            );
             pipelines.push(PlannedPipeline {
                 name: pipeline.name.clone(),
                 signal: pipeline.signal,
@@ -124,6 +134,11 @@ impl Plan {
         }
         let plan = Self { config, receivers, pipelines };
         plan.check_for_loops().map(|()| plan)
+    }
+
+    /// Each pipeline's part of the queue's budget.
+    pub fn storage_share(&self) -> u64 {
+        self.config.storage.max_size.0 / self.pipelines.len() as u64
     }
 
     /// An exporter may feed another pipeline's receiver, but nothing may lead back to its own.

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import signal
 import subprocess
 import urllib.request
 import uuid
@@ -85,6 +86,7 @@ class Node:
         self.home, self.admin = bench.folder / uuid.uuid4().hex, free_port()
         self.home.mkdir()
         config["service"]["admin"] = {"endpoint": f"127.0.0.1:{self.admin}"}
+        self.config = config
         (self.home / "pipeline.yaml").write_text(json.dumps(config))
         with (self.home / "log").open("w") as log:
             self.process = subprocess.Popen(
@@ -117,6 +119,11 @@ class Node:
 
     def assignments(self):
         return [json.loads(own) for own in re.findall(r"has partitions (\[.*\])", self.log())]
+
+    def reload(self):
+        (self.home / "pipeline.yaml").write_text(json.dumps(self.config))
+        self.process.send_signal(signal.SIGHUP)
+        self.await_log("reloaded")
 
     def destroy(self):
         self.process.kill()

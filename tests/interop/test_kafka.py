@@ -1,6 +1,5 @@
 """Two tiers on a real Apache Kafka, against one process, under faults, and with the Collector."""
 
-import signal
 import time
 from collections import Counter
 from itertools import cycle
@@ -121,8 +120,7 @@ def strike(fault, tiers, sink, workers, broker):
             workers[0].process.terminate()
             assert workers[0].process.wait() == 0
         case "reload":
-            workers[0].process.send_signal(signal.SIGHUP)
-            workers[0].await_log("reloaded")
+            workers[0].reload()
         case "broker":
             broker.close()
 
@@ -159,6 +157,46 @@ def test_a_dead_backend_pauses_reading_and_commits_nothing(bench, tiers):
     time.sleep(1)
     bench.spanway(port=sink, **RELAY)
     assert len(bench.spans(distinct(800))) == 800
+
+
+@pytest.mark.parametrize("exporter", ["otlp_http", "otlp_http/new"])
+def test_a_reload_that_mends_the_exporter_and_renames_the_pipeline_loses_and_repeats_nothing(
+    bench, tiers, exporter
+):
+    edge, sink = tiers.edge(), bench.spanway(**RELAY)
+    post(edge.port, [step(1, 1)])
+    worker = tiers.worker(free_port(), PATIENT)
+    eventually(lambda: worker.metrics("spanway_pipeline_waiting") == [1])
+    time.sleep(2)  # so that the waiting span is committed
+    post(edge.port, [step(2, 0)])
+    worker.await_log("cannot reach")
+    pipeline = worker.config["service"]["pipelines"].pop("traces") | {"exporters": [exporter]}
+    worker.config["service"] |= {"pipelines": {"traces/new": pipeline}, "drain_timeout": "1s"}
+    worker.config["exporters"] = {exporter: {"endpoint": f"http://127.0.0.1:{sink}"}}
+    worker.reload()
+    post(edge.port, [step(1, 0)])
+    bench.spans(distinct(3))
+    time.sleep(1)
+    assert sorted(own["attributes"]["session.id"] for own in bench.spans(bool)) == [
+        "actor1:1",
+        "actor1:1",
+        "actor2:1",
+    ]
+
+
+def test_latest_skips_only_what_came_before_the_group(bench, tiers):
+    edge, sink = tiers.edge(), bench.spanway(**RELAY)
+    post(edge.port, [step(1, 0)])
+    eventually(edge.has_sent_all)
+    first = tiers.worker(sink, initial_offset="latest")
+    await_balance([first])
+    time.sleep(3)
+    first.process.terminate()
+    first.process.wait()
+    post(edge.port, [step(2, 0)])
+    eventually(edge.has_sent_all)
+    tiers.worker(sink, initial_offset="latest")
+    assert [own["attributes"]["session.id"] for own in bench.spans(bool)] == ["actor2:1"]
 
 
 def test_runs_pass_through_a_line_of_owners(bench, tiers, broker):

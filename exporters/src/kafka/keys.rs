@@ -1,10 +1,12 @@
 //! Groups spans by record key: the actor of the span or of its trace, or else the trace id.
 
 use std::num::NonZeroUsize;
+use std::sync::LazyLock;
 
 use bytes::Bytes;
 use foldhash::HashMap;
 use lru::LruCache;
+use parking_lot::Mutex;
 use spanway_model::{Batch, Key, Span, TraceId};
 
 use super::message::Message;
@@ -12,17 +14,24 @@ use super::message::Message;
 const REMEMBERED_TRACES: NonZeroUsize = NonZeroUsize::MIN.saturating_add(50_000);
 const MAX_KEY_LEN: usize = 256;
 
-/// The key of each recent trace's spans that name no actor.
-pub struct Keys(LruCache<TraceId, Bytes>);
+/// The key of each recent trace's spans that name no actor. It is the process's, and so outlives a reload.
+static KEYS: LazyLock<Mutex<Keys>> = LazyLock::new(|| Keys(LruCache::new(REMEMBERED_TRACES)).into());
+
+struct Keys(LruCache<TraceId, Bytes>);
+
+/// One message for each key, in the order of their first spans.
+pub fn group(batch: &Batch, by_trace_alone: bool) -> Vec<Message> {
+    let groups = if by_trace_alone {
+        Keys(LruCache::new(NonZeroUsize::MIN)).group(batch, |_| None)
+    } else {
+        KEYS.lock().group(batch, actor)
+    };
+    groups.into_iter().map(|(key, spans)| Message { key, value: batch.encode_spans(spans) }).collect()
+}
 
 impl Keys {
-    pub fn new() -> Self {
-        Self(LruCache::new(REMEMBERED_TRACES))
-    }
-
-    /// One message for each key, in the order of their first spans.
-    pub fn group(&mut self, batch: &Batch, by_trace_alone: bool) -> Vec<Message> {
-        let actors: Vec<_> = batch.spans().map(|span| actor(span).filter(|_| !by_trace_alone)).collect();
+    fn group(&mut self, batch: &Batch, actor: fn(Span<'_>) -> Option<&[u8]>) -> Vec<(Bytes, Vec<usize>)> {
+        let actors: Vec<_> = batch.spans().map(actor).collect();
         let mut traces = HashMap::default();
         for (span, actor) in batch.spans().zip(&actors).filter_map(|(span, actor)| Some((span, (*actor)?))) {
             // A trace keeps the key that its first spans got, or another framework's run inside an
@@ -51,7 +60,7 @@ impl Keys {
             });
             groups[place].1.push(index);
         }
-        groups.into_iter().map(|(key, spans)| Message { key, value: batch.encode_spans(spans) }).collect()
+        groups
     }
 }
 

@@ -12,13 +12,12 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
+use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer, PurgeConfig};
 use spanway_model::{Batch, Signal, items};
 use spanway_settings::kafka::{Cluster, Reporter, check_topic};
 
-use super::Config;
-use super::keys::Keys;
 use super::message::Message;
+use super::{Config, keys};
 use crate::{ExportError, Exporter, PartialSuccess};
 
 pub struct Kafka {
@@ -28,7 +27,6 @@ pub struct Kafka {
     reporter: Reporter,
     /// Made on first use, so that checking a file connects to nothing.
     producer: Mutex<Option<FutureProducer<Reporter>>>,
-    keys: Mutex<Keys>,
     /// By the address of the body. Once nobody else holds that, delivery has given up on it.
     shipments: Mutex<HashMap<usize, (Bytes, SharedShipment)>>,
 }
@@ -76,7 +74,6 @@ impl Kafka {
             client,
             reporter: Reporter(format!("exporter {id}")),
             producer: Mutex::default(),
-            keys: Keys::new().into(),
             shipments: Mutex::default(),
         })
     }
@@ -167,9 +164,7 @@ impl Exporter for Kafka {
     fn encode(&self, signal: Signal, request: Bytes) -> anyhow::Result<Bytes> {
         let mut body = Vec::with_capacity(request.len() * 5 / 4);
         let messages = match signal {
-            Signal::Traces => {
-                self.keys.lock().group(&Batch::reopen(request)?, self.config.partition_traces_by_id)
-            }
+            Signal::Traces => keys::group(&Batch::reopen(request)?, self.config.partition_traces_by_id),
             _ => vec![Message { key: Bytes::new(), value: request }],
         };
         let max_len = self.config.producer.max_message_bytes.get();
@@ -182,7 +177,10 @@ impl Exporter for Kafka {
             let address = body.as_ptr().addr();
             let shared = {
                 let mut shipments = self.shipments.lock();
-                shipments.retain(|_, (body, _)| !body.is_unique());
+                if shipments.extract_if(|_, (body, _)| body.is_unique()).count() > 0 {
+                    // Those that are still wanted fail, and go again.
+                    self.producer()?.purge(PurgeConfig::default().queue());
+                }
                 let new = || (body.clone(), Arc::new(Shipment::new(&body).into()));
                 shipments.entry(address).or_insert_with(new).1.clone()
             };

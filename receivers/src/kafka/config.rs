@@ -97,16 +97,21 @@ impl Config {
         if named.is_empty() { vec![kafka::default_topic(signal.name())] } else { named.into_iter().collect() }
     }
 
+    pub fn starts_at_end(&self) -> bool {
+        self.initial_offset == InitialOffset::Latest
+    }
+
     /// librdkafka's properties for the member of the group that reads `topic`.
     pub fn properties(&self, topic: &str) -> Vec<(&'static str, String)> {
         let millis = |time: Duration| time.0.as_millis().to_string();
-        let reset = if self.initial_offset == InitialOffset::Earliest { "earliest" } else { "latest" };
+        let reset = if self.starts_at_end() { "latest" } else { "earliest" };
         let instance =
             self.group_instance_id.iter().map(|id| ("group.instance.id", format!("{}-{topic}", &**id)));
         let properties = [
             ("group.id", self.group_id.0.clone()),
             ("auto.offset.reset", reset.into()),
             ("session.timeout.ms", millis(self.session_timeout)),
+            ("max.poll.interval.ms", millis(Duration(self.session_timeout.0.max(Duration::seconds(300).0)))),
             ("heartbeat.interval.ms", millis(self.heartbeat_interval)),
             ("fetch.min.bytes", self.min_fetch_size.0.to_string()),
             ("fetch.wait.max.ms", millis(self.max_fetch_wait)),

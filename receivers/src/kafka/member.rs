@@ -20,7 +20,7 @@ const POLL_TIME: Duration = Duration::from_millis(50);
 const POLL_BYTES: usize = 1 << 20;
 /// Pausing throws away what has been fetched ahead, so a short lack of room is sat out.
 const PAUSE_AFTER: Duration = Duration::from_millis(500);
-/// After a pause, it takes about this long to hear whether a partition has more.
+/// After a pause or a stall, it takes about this long to hear whether a partition has more.
 const RESUMING_TIME: Duration = Duration::from_secs(2);
 /// How long a rebalance waits for this member's spans to be delivered.
 const HAND_OVER_TIME: Duration = Duration::from_secs(10);
@@ -31,6 +31,7 @@ pub struct Member {
     pub receiver: String,
     pub topic: String,
     pub signal: Signal,
+    pub starts_at_end: bool,
     pub new_shard: NewShard,
     pub state: state::Settings,
     client: ClientConfig,
@@ -53,6 +54,7 @@ impl Member {
             receiver: receiver.into(),
             topic: topic.into(),
             signal,
+            starts_at_end: config.starts_at_end(),
             new_shard: new_shard.clone(),
             state: state::Settings::new(cluster, &config.group_id, topic, reporter.clone())?,
             client: cluster.client(&config.properties(topic))?,
@@ -76,7 +78,7 @@ impl Member {
         consumer.subscribe(&[&self.topic])?;
         let owned = &consumer.context().owned;
         let (mut blocked_since, mut is_paused) = (None::<Instant>, false);
-        let (mut listening_from, mut next_commit) = (Instant::now(), Instant::now());
+        let [mut listening_from, mut last_heard, mut next_commit] = [Instant::now(); 3];
         loop {
             if let Some(&deadline) = stop.get() {
                 let ids = owned.lock().ids();
@@ -84,23 +86,31 @@ impl Member {
                 return Ok(());
             }
             // A paused member still polls, which keeps its place in the group.
-            match blocked_since {
-                Some(since) if since.elapsed() < PAUSE_AFTER => std::thread::sleep(Duration::from_millis(5)),
+            let has_heard = match blocked_since {
+                Some(since) if since.elapsed() < PAUSE_AFTER => {
+                    std::thread::sleep(Duration::from_millis(5));
+                    false
+                }
                 Some(_) => {
                     consumer.pause(&consumer.assignment()?)?;
-                    (is_paused, listening_from) = (true, Instant::now() + RESUMING_TIME);
-                    self.poll(&consumer)?;
+                    is_paused = true;
+                    self.poll(&consumer).map(|_| false)?
                 }
                 None => {
                     if std::mem::take(&mut is_paused) {
                         consumer.resume(&consumer.assignment()?)?;
                     }
-                    self.poll(&consumer)?;
+                    self.poll(&consumer)?
                 }
-            }
+            };
             let mut owned = owned.lock();
             self.report(owned.load(&consumer));
-            let is_fed = owned.feed(blocked_since.is_none() && Instant::now() >= listening_from);
+            // That a partition was at its end says little if nobody has been listening since.
+            let now = Instant::now();
+            if !has_heard || now - std::mem::replace(&mut last_heard, now) > PAUSE_AFTER {
+                listening_from = now + RESUMING_TIME;
+            }
+            let is_fed = owned.feed(now >= listening_from);
             blocked_since = (!is_fed).then(|| blocked_since.unwrap_or_else(Instant::now));
             if Instant::now() >= next_commit {
                 self.report(owned.commit(&consumer));
@@ -109,8 +119,8 @@ impl Member {
         }
     }
 
-    /// Gives the partitions the records that are at hand. Only a fatal error is returned.
-    fn poll(&self, consumer: &Consumer) -> Result<(), KafkaError> {
+    /// Gives the partitions the records that are at hand. False after an error that can pass.
+    fn poll(&self, consumer: &Consumer) -> Result<bool, KafkaError> {
         let (owned, mut bytes) = (&consumer.context().owned, 0);
         while bytes < POLL_BYTES {
             match consumer.poll(if bytes == 0 { POLL_TIME } else { Duration::ZERO }) {
@@ -130,10 +140,11 @@ impl Member {
                 }
                 Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => return Err(error),
                 // The context has reported it, with the reason.
-                Some(Err(_)) | None => break,
+                Some(Err(_)) => return Ok(false),
+                None => break,
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     fn report(&self, outcome: anyhow::Result<()>) {

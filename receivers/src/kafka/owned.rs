@@ -11,7 +11,7 @@ use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::member::{Consumer, Member};
-use super::partition::{Partition, Record};
+use super::partition::{Partition, Record, Start};
 use super::state::{Pointer, StateTopic, TIMEOUT};
 use crate::meters::Meters;
 
@@ -25,6 +25,8 @@ pub struct Owned {
     slots: BTreeMap<i32, Slot>,
     /// Opened on first need: a pipeline that remembers nothing needs no such topic.
     state_topic: Option<StateTopic>,
+    /// Reading stops meanwhile, or all that is delivered from then on could repeat.
+    cannot_commit: bool,
 }
 
 #[derive(Default)]
@@ -39,7 +41,7 @@ pub struct Slot {
 impl Owned {
     pub fn new(member: Arc<Member>) -> Self {
         let meters = Meters::new(&member.receiver, "kafka", member.signal);
-        Self { member, meters, slots: BTreeMap::new(), state_topic: None }
+        Self { member, meters, slots: BTreeMap::new(), state_topic: None, cannot_commit: false }
     }
 
     pub fn ids(&self) -> Vec<i32> {
@@ -65,13 +67,20 @@ impl Owned {
             consumer.committed_offsets(self.member.list(&new), TIMEOUT).context("cannot read offsets")?;
         for entry in committed.elements() {
             entry.error().context("cannot read offsets")?;
-            let offset = if let Offset::Offset(offset) = entry.offset() { Some(offset) } else { None };
-            self.load_one(entry.partition(), offset, Pointer::parse(entry.metadata()))?;
+            let id = entry.partition();
+            let start = match entry.offset() {
+                Offset::Offset(offset) => Start::Committed(offset),
+                _ if self.member.starts_at_end => {
+                    Start::End(consumer.fetch_watermarks(&self.member.topic, id, TIMEOUT)?.1)
+                }
+                _ => Start::Beginning,
+            };
+            self.load_one(id, start, Pointer::parse(entry.metadata()))?;
         }
         Ok(())
     }
 
-    fn load_one(&mut self, id: i32, offset: Option<i64>, pointer: Option<Pointer>) -> anyhow::Result<()> {
+    fn load_one(&mut self, id: i32, start: Start, pointer: Option<Pointer>) -> anyhow::Result<()> {
         let (mut shard, mut inherited) = ((self.member.new_shard)(self.member.signal), BTreeSet::new());
         let pointer = pointer.filter(|pointer| !pointer.pieces.is_empty());
         let found = pointer
@@ -92,14 +101,16 @@ impl Owned {
             }
             inherited = found.keys;
         }
-        slot.partition = Some(Partition::new(shard, offset, inherited));
+        slot.partition = Some(Partition::new(shard, start, inherited));
         Ok(())
     }
 
     /// Runs the records through the pipelines. False if some must wait for room or for state.
     pub fn feed(&mut self, is_listening: bool) -> bool {
         for (id, Slot { records, is_at_end, partition, .. }) in &mut self.slots {
-            let Some(partition) = partition.as_mut().filter(|own| records.is_empty() || own.has_room())
+            let Some(partition) = partition
+                .as_mut()
+                .filter(|own| records.is_empty() || (!self.cannot_commit && own.has_room()))
             else {
                 continue;
             };
@@ -115,6 +126,12 @@ impl Owned {
 
     /// Commits the checkpoints that are delivered, and begins the next ones.
     pub fn commit(&mut self, consumer: &Consumer) -> anyhow::Result<()> {
+        let outcome = self.try_commit(consumer);
+        self.cannot_commit = outcome.is_err();
+        outcome
+    }
+
+    fn try_commit(&mut self, consumer: &Consumer) -> anyhow::Result<()> {
         let partitions = self.slots.iter().filter_map(|(id, slot)| Some((*id, slot.partition.as_ref()?)));
         let checkpoints = partitions.filter_map(|(id, partition)| Some((id, partition.checkpoint.as_ref()?)));
         let ready: BTreeMap<_, _> = checkpoints.filter(|(_, own)| (own.mark.is_delivered)()).collect();

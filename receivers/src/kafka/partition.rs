@@ -19,6 +19,14 @@ pub struct Record {
     pub request: Bytes,
 }
 
+#[derive(Clone, Copy)]
+pub enum Start {
+    Committed(i64),
+    Beginning,
+    /// It must be committed, or the next owner would skip to a later end.
+    End(i64),
+}
+
 pub struct Partition {
     shard: Box<dyn Shard>,
     /// The time of the records, or the real time once there are no more. A span must not give up
@@ -46,13 +54,17 @@ pub struct Checkpoint {
 }
 
 impl Partition {
-    pub fn new(shard: Box<dyn Shard>, committed: Option<i64>, inherited: BTreeSet<String>) -> Self {
+    pub fn new(shard: Box<dyn Shard>, start: Start, inherited: BTreeSet<String>) -> Self {
         Self {
             shard,
             clock: Duration::ZERO,
-            next_offset: committed,
+            next_offset: if let Start::Committed(offset) | Start::End(offset) = start {
+                Some(offset)
+            } else {
+                None
+            },
             items: 0,
-            has_news: false,
+            has_news: matches!(start, Start::End(_)),
             checkpoint: None,
             pointer: Pointer::for_new_owner(),
             written: None,
