@@ -1,6 +1,6 @@
 //! The dialects, compiled into one table that is indexed by an attribute's term.
 
-use aho_corasick::{AhoCorasick, Anchored, Input, MatchKind, StartKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Anchored, Input, MatchKind, StartKind};
 use spanway_model::{Attribute, Term, Vocabulary};
 
 use crate::dialect::{Content, Field, Keys, Rule, Shape, When};
@@ -64,6 +64,7 @@ impl Lexicon {
             name_rules: Vec::new(),
             scope_rules: Vec::new(),
             content_prefixes: AhoCorasick::builder()
+                .kind(Some(AhoCorasickKind::DFA))
                 .start_kind(StartKind::Anchored)
                 .match_kind(MatchKind::LeftmostLongest)
                 .build(prefixes)?,

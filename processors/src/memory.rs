@@ -145,7 +145,7 @@ impl<V> Memory<V> {
         if self.entries.len() == self.entries.capacity() {
             // In long steps, since growing holds two copies, while room that is unused costs no memory.
             self.entries
-                .reserve_exact((self.entries.len() * 7).max(4).min(self.capacity - self.entries.len()));
+                .reserve_exact((self.entries.len() * 63).max(4).min(self.capacity - self.entries.len()));
         }
         self.entries.push(Entry { key, expires, is_changed: false, value });
         self.enter(self.entries.len() - 1);
@@ -219,7 +219,9 @@ impl<V: Serialize + DeserializeOwned> Table for Memory<V> {
         let expired = self.entries.iter().filter(|entry| entry.expires <= self.now).count();
         if expired > self.entries.len() / 8 {
             self.shrink_to(self.entries.len());
-            self.entries.shrink_to(self.entries.len() * 2);
+            if expired > self.entries.len() * 3 {
+                self.entries.shrink_to_fit();
+            }
         }
     }
 

@@ -18,6 +18,7 @@ mod segment;
 mod shared;
 mod snapshot;
 mod store;
+mod tail;
 mod writer;
 
 pub use self::frame::{Kind, Position, Record};

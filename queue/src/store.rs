@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::{self, File, TryLockError};
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -149,16 +150,19 @@ fn cut_torn_tail(folder: &Folder, segment: &mut Segment) -> io::Result<Position>
         end = frame.end();
     }
     let file = folder.open(&segment_name(segment.start))?;
-    if end.offset < segment.end {
+    let mut rest = vec![0; (segment.end - end.offset).min(1 << 30) as usize];
+    file.read_exact_at(&mut rest, end.offset - segment.start.offset)?;
+    // Zeros are only padding.
+    if let Some(last) = rest.iter().rposition(|&byte| byte != 0) {
         tracing::warn!(
             "cut {} damaged or half-written bytes from the end of {}; a crash leaves such bytes only for \
              requests that were not acknowledged",
-            segment.end - end.offset,
+            last + 1,
             folder.path().join(segment_name(segment.start)).display()
         );
-        segment.end = end.offset;
-        file.set_len(segment.len())?;
     }
+    segment.end = end.offset;
+    file.set_len(segment.len())?;
     // A killed process may have left frames that are written but not synced.
     file.sync_data()?;
     Ok(end)

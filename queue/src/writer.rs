@@ -1,7 +1,6 @@
 //! The one thread that writes a log. It syncs whatever commits are ready as one group.
 
-use std::fs::File;
-use std::io::{self, IoSlice, Write};
+use std::io;
 use std::sync::{Arc, mpsc};
 
 use tokio::sync::oneshot;
@@ -10,7 +9,8 @@ use crate::folder::segment_name;
 use crate::frame::Frame;
 use crate::segment::Segment;
 use crate::shared::Shared;
-use crate::{Epoch, Position, Record, Reservation, Unavailable};
+use crate::tail::Tail;
+use crate::{Epoch, Position, Reservation, Unavailable};
 
 const GROUP_BYTES: u64 = 8 << 20;
 
@@ -30,12 +30,12 @@ pub struct Commit {
 pub struct Writer {
     shared: Arc<Shared>,
     /// The newest segment's file, once it is open.
-    file: Option<File>,
+    tail: Option<Tail>,
 }
 
 impl Writer {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, file: None }
+        Self { shared, tail: None }
     }
 
     pub fn run(mut self, jobs: mpsc::Receiver<Job>) {
@@ -92,7 +92,7 @@ impl Writer {
         let written = self.write(active, &frames).map_err(|error| error.to_string());
         if written.is_err() {
             // After a failed sync the kernel may call lost pages clean, so the file is not used again.
-            let _ = self.file.take().map(|file| file.set_len(active.len()));
+            self.tail = None;
         }
         let mut state = self.shared.state.lock();
         match &written {
@@ -108,7 +108,7 @@ impl Writer {
         }
         let (head, len) = (state.head, state.head.offset - active.start.offset);
         if len > 0 && (written.is_err() || len >= state.segment_bytes()) {
-            self.file = None;
+            self.tail = None;
             state.segments.push_back(Segment::empty(head));
             self.shared.release(&mut state);
             drop(state);
@@ -120,37 +120,18 @@ impl Writer {
     }
 
     fn open(&mut self, active: Segment) -> io::Result<()> {
-        if let (None, Some(folder)) = (&self.file, &self.shared.folder) {
+        if let (None, Some(folder)) = (&self.tail, &self.shared.folder) {
             let file = folder.open(&segment_name(active.start))?;
             folder.sync()?;
             let manifest = self.shared.state.lock().manifest();
             folder.save_manifest(&manifest);
-            self.file = Some(file);
+            self.tail = Some(Tail::new(file));
         }
         Ok(())
     }
 
     fn write(&mut self, active: Segment, frames: &[Frame]) -> io::Result<()> {
         self.open(active)?;
-        let Some(file) = &mut self.file else { return Ok(()) };
-        let headers: Vec<_> = frames
-            .iter()
-            .map(|frame| (frame.header(), frame.records.iter().map(Record::header).collect::<Vec<_>>()))
-            .collect();
-        let mut slices = Vec::new();
-        for (frame, (header, record_headers)) in frames.iter().zip(&headers) {
-            slices.push(IoSlice::new(header));
-            for (record, header) in frame.records.iter().zip(record_headers) {
-                slices.extend([IoSlice::new(header), IoSlice::new(&record.bytes)]);
-            }
-        }
-        let mut rest = &mut slices[..];
-        while !rest.is_empty() {
-            match file.write_vectored(rest)? {
-                0 => return Err(io::ErrorKind::WriteZero.into()),
-                written => IoSlice::advance_slices(&mut rest, written),
-            }
-        }
-        file.sync_data()
+        self.tail.as_mut().map_or(Ok(()), |tail| tail.append(frames))
     }
 }

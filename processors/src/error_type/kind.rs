@@ -47,9 +47,9 @@ pub fn is_listed(kind: &str) -> bool {
 
 /// `texts` are types and messages, the most trusted first.
 pub fn classify<'a>(texts: impl Iterator<Item = &'a str> + Clone, http: Option<u64>) -> Option<&'static str> {
-    let mut told = texts.clone().filter_map(by_signs);
+    let mut told = texts.clone().filter(|text| !text.is_empty()).filter_map(by_signs).peekable();
     let status = http.or_else(|| texts.clone().find_map(quoted_status)).and_then(by_status);
-    let first = status.or_else(|| told.clone().next())?;
+    let first = status.or_else(|| told.peek().copied())?;
     // A 400, a 429 or a 5xx may have a more exact cause that only the message gives.
     let refines = |kind: &&str| match first {
         "invalid_request" => ["context_length", "content_filter", "quota"].contains(kind),
@@ -73,13 +73,17 @@ fn by_signs(text: &str) -> Option<&'static str> {
 
 /// A status that opens a message, or follows the word "code" or "status" or "HTTP" in it.
 fn quoted_status(text: &str) -> Option<u64> {
-    let words = text[..text.floor_char_boundary(TELLING_BYTES)].split(|c: char| !c.is_ascii_alphanumeric());
-    let words = words.filter(|word| !word.is_empty());
-    let announces =
-        |word: &str| ["code", "status", "statuscode", "http"].iter().any(|w| w.eq_ignore_ascii_case(word));
-    let candidates =
-        std::iter::once("code").chain(words.clone()).zip(words).filter(|(before, _)| announces(before));
-    candidates.filter_map(|(_, word)| word.parse().ok()).find(|status| (400..600).contains(status))
+    let head = &text.as_bytes()[..text.len().min(TELLING_BYTES)];
+    let mut before: &[u8] = b"code";
+    head.split(|byte| !byte.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).find_map(|word| {
+        let before = std::mem::replace(&mut before, word);
+        let [hundreds @ (b'4' | b'5'), tens @ b'0'..=b'9', ones @ b'0'..=b'9'] = *word else { return None };
+        let is_announced = ["code", "status", "statuscode", "http"]
+            .iter()
+            .any(|own| own.as_bytes().eq_ignore_ascii_case(before));
+        is_announced
+            .then(|| [hundreds, tens, ones].iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0')))
+    })
 }
 
 fn by_status(status: u64) -> Option<&'static str> {

@@ -65,7 +65,8 @@ impl Shape {
         {
             return false;
         }
-        let found = text.iter().fold(0, |found, &byte| found | CLASSES[usize::from(byte)]);
+        let classes = || text.iter().fold(0, |found, &byte| found | CLASSES[usize::from(byte)]);
+        let found = if is_long_word(text) { 0 } else { classes() };
         match self {
             Self::Word => found == 0,
             Self::Name => found == 0 || (found & (CONTROL | SENTENCE) == 0 && is_few_words(text, found)),
@@ -74,6 +75,15 @@ impl Shape {
             Self::Url => false,
         }
     }
+}
+
+/// True only if no byte has a class. Ids and names mostly take this way, 16 bytes at a time.
+#[inline]
+fn is_long_word(text: &[u8]) -> bool {
+    let is_plain = |bytes: &[u8; 16]| {
+        bytes.iter().fold(true, |all, &byte| all & (b'#'..=b'~').contains(&byte) & (byte != b'?'))
+    };
+    text.last_chunk().is_some_and(is_plain) && text.as_chunks().0.iter().all(is_plain)
 }
 
 fn is_few_words(text: &[u8], found: u8) -> bool {
@@ -95,4 +105,18 @@ pub fn origin(url: &str) -> Option<String> {
     // Under other schemes, such as a tool's own, the "host" is whatever the tool put there.
     let names_a_server = matches!(url.scheme(), "http" | "https" | "ws" | "wss" | "ftp") || !port.is_empty();
     Some(format!("{}://{}{port}", url.scheme(), url.host_str().filter(|_| names_a_server)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_way_agrees_with_the_table_for_any_byte_in_any_place() {
+        for (byte, place) in (0..=255).flat_map(|byte| (0..37).map(move |place| (byte, place))) {
+            let mut text = [b'a'; 37];
+            text[place] = byte;
+            assert_eq!(is_long_word(&text), CLASSES[usize::from(byte)] == 0, "{byte} at {place}");
+        }
+    }
 }

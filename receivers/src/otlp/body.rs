@@ -40,6 +40,10 @@ impl Lingering {
                 return Err(Failure::TooLarge(limit));
             }
             held.grow_to(bytes.len() + data.len())?;
+            if bytes.len() + data.len() > bytes.capacity() {
+                // By now the declared length is more than a claim.
+                bytes.reserve_exact(declared.saturating_sub(bytes.len()));
+            }
             bytes.extend_from_slice(data);
         }
         self.0 = None;

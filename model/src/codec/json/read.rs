@@ -118,8 +118,13 @@ impl Converter<'_> {
             Type::Nested(schema) => wire::put_nested(out, tag, |out| self.message(out, schema, depth))?,
             Type::Text => wire::put_bytes(out, tag, self.json.next_str()?.as_bytes()),
             Type::Id => {
-                let id = const_hex::decode(self.json.next_str()?);
-                wire::put_bytes(out, tag, &id.map_err(|_| expected("an id in hex digits, not base64"))?);
+                let digits = self.json.next_str()?;
+                let digits = digits.strip_prefix("0x").unwrap_or(digits);
+                wire::put_header(out, tag, digits.len() / 2);
+                let start = out.len();
+                out.resize(start + digits.len() / 2, 0);
+                const_hex::decode_to_slice(digits, &mut out[start..])
+                    .map_err(|_| expected("an id in hex digits, not base64"))?;
             }
             Type::Base64 => {
                 let text = self.json.next_str()?.trim_end_matches('=').replace('-', "+").replace('_', "/");

@@ -58,13 +58,16 @@ pub fn size(value: &Value, cap: usize) -> usize {
 }
 
 fn quoted_size(text: &str) -> usize {
-    let escaped = |byte| match byte {
-        b'"' | b'\\' | b'\n' | b'\r' | b'\t' | 8 | 12 => 2,
-        ..0x20 => 6,
-        0x80..0xc0 => 0,
-        _ => 1,
+    // Without branches, and in runs whose sum fits a byte, so that it is vectorised.
+    let escaped = |&byte: &u8| {
+        let is_short_escape = matches!(byte, b'"' | b'\\' | b'\n' | b'\r' | b'\t' | 8 | 12);
+        u8::from(byte & 0xc0 != 0x80)
+            + u8::from(is_short_escape)
+            + 5 * u8::from((byte < 0x20) & !is_short_escape)
     };
-    2 + text.bytes().map(escaped).sum::<usize>()
+    let run = |bytes: &[u8]| usize::from(bytes.iter().map(escaped).sum::<u8>());
+    let (runs, rest) = text.as_bytes().as_chunks::<32>();
+    2 + runs.iter().map(|bytes| run(bytes)).sum::<usize>() + run(rest)
 }
 
 /// Keeps the items and fields that fit in `room` when strings are at their shortest.

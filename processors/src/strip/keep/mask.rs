@@ -12,11 +12,15 @@ const MASK: &str = "[masked]";
 const EDGE: &str = r"(?:\b|\\[nrt])";
 const SECRET_NAME: &str = r"(?i:api[_-]?key|secret(?:[_-]?access)?(?:[_-]?key)?|(?:account|private)[_-]?key|passw(?:or)?d|(?:access|auth|refresh|session|api)[_-]?token)";
 const TOKENS: &str = r"sk-[\w-]{16,}|[sr]k_(?:live|test)_\w{10,}|(?:AKIA|ASIA)[0-9A-Z]{16}|AIza[\w-]{30,}|ya29\.[\w.-]{20,}|(?:gh[pousr]|github_pat|hf|gsk|npm|r8|lsv2)_\w{20,}|(?:glpat|xox[abeprs]|xai|pplx|pypi)-[\w-]{10,}|eyJ[\w-]{6,}\.[\w-]{2,}\.[\w-]*";
+const CARD: &str = r"([2-6]\d{3}(?:[ -]?\d{4}){3}|3\d{3}[ -]?\d{6}[ -]?\d{4,5})\b";
+const IMAGE: &str = r"data:(image/[\w.+-]+);base64,[\w+/=-]*";
 
 pub struct Masker {
     /// Of each match, the first group is the secret, or the whole match if it has no group.
     secrets: Vec<Regex>,
     own: Vec<Regex>,
+    /// All the built-in patterns as one, since most text has no match and needs only that pass.
+    any: Regex,
     secret_name: Regex,
     card: Regex,
     image: Regex,
@@ -33,6 +37,7 @@ impl Masker {
             r#"://((?u:[^\s/:@"]*:[^\s/"]+)|[\w-]{20,})@"#,
             &format!(r#"{SECRET_NAME}\\?["']? *[:=] *\\?["']?((?u:[^\s"'\\,;&]{{6,}}))"#),
         ];
+        let card = format!("{EDGE}{CARD}");
         let own = |pattern: &String| {
             Regex::new(pattern).with_context(|| format!("mask: {pattern:?} is not a regular expression"))
         };
@@ -40,14 +45,16 @@ impl Masker {
             secrets: secrets.into_iter().map(ascii).collect::<Result<_, _>>()?,
             own: patterns.iter().map(own).collect::<Result<_, _>>()?,
             secret_name: ascii(&format!("{SECRET_NAME}$"))?,
-            card: ascii(&format!(
-                r"{EDGE}([2-6]\d{{3}}(?:[ -]?\d{{4}}){{3}}|3\d{{3}}[ -]?\d{{6}}[ -]?\d{{4,5}})\b"
-            ))?,
-            image: ascii(r"data:(image/[\w.+-]+);base64,[\w+/=-]*")?,
+            any: ascii(&[&secrets[..], &[&card, IMAGE]].concat().join("|"))?,
+            card: ascii(&card)?,
+            image: ascii(IMAGE)?,
         })
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if !self.any.is_match(text) && !self.own.iter().any(|pattern| pattern.is_match(text)) {
+            return text.into();
+        }
         let mut text = self.image.replace_all(text, "[image $1]");
         let mut apply = |pattern: &Regex, replace: fn(&Captures) -> String| {
             if pattern.is_match(&text) {
@@ -77,14 +84,18 @@ impl Masker {
             }
             Value::Array(items) => items.iter_mut().for_each(|item| self.mask_json(item)),
             Value::Object(fields) => {
-                let mask_field = |(key, mut field): (String, Value)| {
-                    if (field.is_string() || field.is_number()) && self.secret_name.is_match(&key) {
-                        field = MASK.into();
+                let mut has_secret_key = false;
+                for (key, field) in fields.iter_mut() {
+                    if (field.is_string() || field.is_number()) && self.secret_name.is_match(key) {
+                        *field = MASK.into();
                     }
-                    self.mask_json(&mut field);
-                    (self.mask(&key).into_owned(), field)
-                };
-                *fields = std::mem::take(fields).into_iter().map(mask_field).collect();
+                    self.mask_json(field);
+                    has_secret_key |= matches!(self.mask(key), Cow::Owned(_));
+                }
+                if has_secret_key {
+                    let mask_key = |(key, field): (String, Value)| (self.mask(&key).into_owned(), field);
+                    *fields = std::mem::take(fields).into_iter().map(mask_key).collect();
+                }
             }
             _ => {}
         }
