@@ -108,7 +108,7 @@ impl Exporter for FileExporter {
         line.push(b'\n');
         let Some(compression) = self.0.config.compression else { return Ok(line.into()) };
         let mut packed = Vec::new();
-        compression.compress(None, false, &line, &mut packed)?;
+        compression.compress(1, false, &line, &mut packed)?;
         Ok(packed.into())
     }
 

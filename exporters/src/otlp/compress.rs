@@ -1,10 +1,42 @@
-//! Compresses whole requests, by default at the fastest level.
+//! Compresses whole requests, by default at the fastest level that is not wasteful.
 
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use flate2::write::{GzEncoder, ZlibEncoder};
 
 use super::config::Compression;
+
+const SAMPLE_BYTES: usize = 256 << 10;
+/// One byte in this many is sampled.
+const SAMPLE_RATE: usize = 256;
+
+/// Deflate's level 1 has a fixed code, which is poor on very repetitive spans. On those, level 3 is
+/// quick too, so samples of the traffic choose between the two.
+#[derive(Default)]
+pub struct AutoLevel {
+    until_sample: AtomicUsize,
+    is_repetitive: AtomicBool,
+}
+
+impl AutoLevel {
+    pub fn choose(&self, compression: Compression, plain: &[u8]) -> i32 {
+        let count_down = |left: usize| left.checked_sub(plain.len());
+        let is_due =
+            self.until_sample.fetch_update(Ordering::Relaxed, Ordering::Relaxed, count_down).is_err();
+        let is_deflate = matches!(compression, Compression::Gzip | Compression::Deflate);
+        if is_due && is_deflate {
+            let sample = &plain[..plain.len().min(SAMPLE_BYTES)];
+            let [fast, thorough] = [1, 3].map(|level| {
+                let mut out = Vec::new();
+                compression.compress(level, false, sample, &mut out).map_or(0, |()| out.len())
+            });
+            self.is_repetitive.store(fast * 10 > thorough * 13, Ordering::Relaxed);
+            self.until_sample.store(sample.len() * SAMPLE_RATE, Ordering::Relaxed);
+        }
+        if self.is_repetitive.load(Ordering::Relaxed) { 3 } else { 1 }
+    }
+}
 
 impl Compression {
     /// Its name in `Content-Encoding` and `grpc-encoding`.
@@ -19,14 +51,7 @@ impl Compression {
     }
 
     /// Appends to `out`. gRPC uses snappy's framed form, and HTTP its block form.
-    pub fn compress(
-        self,
-        level: Option<i32>,
-        is_grpc: bool,
-        plain: &[u8],
-        out: &mut Vec<u8>,
-    ) -> anyhow::Result<()> {
-        let level = level.filter(|level| *level > 0).unwrap_or(1);
+    pub fn compress(self, level: i32, is_grpc: bool, plain: &[u8], out: &mut Vec<u8>) -> anyhow::Result<()> {
         let deflate_level = flate2::Compression::new(level.min(9).unsigned_abs());
         out.reserve(plain.len() / 4);
         match self {
@@ -50,5 +75,23 @@ impl Compression {
             Self::Snappy => out.extend(snap::raw::Encoder::new().compress_vec(plain)?),
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_level_follows_the_traffic() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let lines: Vec<Vec<_>> = (0..8).map(|_| (0..40).map(|_| rng.lowercase() as u8).collect()).collect();
+        let repetitive: Vec<_> = (0..2000).flat_map(|_| lines[rng.usize(..8)].clone()).collect();
+        let random: Vec<_> = repetitive.iter().map(|_| rng.u8(..)).collect();
+        let level = AutoLevel::default();
+        for (traffic, expected) in [(&repetitive, 3), (&random, 1), (&repetitive, 3)] {
+            let chosen = (0..=SAMPLE_RATE).map(|_| level.choose(Compression::Gzip, traffic));
+            assert_eq!(chosen.reduce(|_, last| last), Some(expected));
+        }
     }
 }

@@ -21,6 +21,7 @@ use spanway_settings::{Endpoint, Secret};
 use url::Url;
 
 use self::answer::Answer;
+use self::compress::AutoLevel;
 pub use self::config::{Compression, Connection, Encoding, Headers};
 use crate::{ExportError, Exporter, PartialSuccess};
 
@@ -42,6 +43,7 @@ pub struct Otlp {
     /// One for each of [`Signal::ALL`].
     urls: [Option<Url>; 3],
     headers: HeaderMap,
+    auto_level: AutoLevel,
     /// Words to hide if a backend repeats them in an answer.
     secrets: Vec<Secret>,
     /// What to check when the backend refuses our credentials.
@@ -87,6 +89,7 @@ impl Otlp {
             config,
             urls,
             headers,
+            auto_level: AutoLevel::default(),
             secrets,
             key_hint: "its headers or auth",
             translate: None,
@@ -170,7 +173,9 @@ impl Exporter for Otlp {
             return Ok(request);
         }
         let mut body = vec![0; if is_grpc { GRPC_HEADER_LEN } else { 0 }];
-        compression.compress(compression_params.level, is_grpc, &request, &mut body)?;
+        let level = compression_params.level.filter(|level| *level > 0);
+        let level = level.unwrap_or_else(|| self.auto_level.choose(compression, &request));
+        compression.compress(level, is_grpc, &request, &mut body)?;
         if is_grpc {
             let len = u32::try_from(body.len() - GRPC_HEADER_LEN)?;
             body[0] = (compression != Compression::None).into();
