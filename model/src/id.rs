@@ -19,8 +19,11 @@ macro_rules! id {
                 const_hex::decode_to_array(text).ok().map(Self)
             }
 
+            #[inline]
             pub fn hex(self) -> const_hex::Buffer<$bytes> {
-                const_hex::Buffer::new().const_format(&self.0)
+                let mut digits = const_hex::Buffer::new();
+                digits.format(&self.0);
+                digits
             }
         }
 

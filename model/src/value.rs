@@ -196,7 +196,7 @@ fn any_len(kind: Kind, payload: usize) -> usize {
 }
 
 /// Writes an `AnyValue` field up to its payload.
-#[inline]
+#[inline(always)]
 fn put_any_header(out: &mut Vec<u8>, field: u32, kind: Kind, payload: usize) {
     wire::put_header(out, field, any_len(kind, payload));
     match kind {

@@ -117,7 +117,7 @@ fn long_varint(bytes: &[u8]) -> Option<(u64, usize)> {
 
 #[inline]
 pub fn varint_len(value: u64) -> usize {
-    (value | 1).ilog2() as usize / 7 + 1
+    if value < 0x80 { 1 } else { value.ilog2() as usize / 7 + 1 }
 }
 
 /// The size of a length-delimited field with a one-byte tag.
@@ -135,16 +135,21 @@ pub fn put_varint(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
-#[inline]
+#[inline(always)]
 pub fn put_header(out: &mut Vec<u8>, tag: u32, len: usize) {
     if tag < 0x80 && len < 0x80 {
-        return out.extend_from_slice(&[tag as u8, len as u8]);
+        out.extend_from_slice(&[tag as u8, len as u8]);
+    } else {
+        put_long_header(out, tag, len);
     }
+}
+
+fn put_long_header(out: &mut Vec<u8>, tag: u32, len: usize) {
     put_varint(out, tag.into());
     put_varint(out, len as u64);
 }
 
-#[inline]
+#[inline(always)]
 pub fn put_bytes(out: &mut Vec<u8>, tag: u32, bytes: &[u8]) {
     put_header(out, tag, bytes.len());
     out.extend_from_slice(bytes);

@@ -136,7 +136,7 @@ trait Sink: Sized {
     /// A message whose `body` is known to write `len` bytes.
     fn sized(&mut self, tag: u32, len: usize, body: impl FnOnce(&mut Self));
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self, tag: u32, bytes: &[u8]) {
         self.sized(tag, bytes.len(), |sink| sink.raw(bytes));
     }

@@ -63,10 +63,29 @@ impl Call {
 /// search never wades through those that are taken, however many have equal counts.
 type Place = (u64, u32, u64, u64);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Scopes {
+    None,
+    One(u32),
+    Several,
+}
+
+impl Scopes {
+    fn with(self, call: &Call) -> Self {
+        match (self, call.scopes) {
+            (Self::None, [scope, 0, ..]) => Self::One(scope),
+            (Self::One(only), [scope, 0, ..]) if only == scope => self,
+            _ => Self::Several,
+        }
+    }
+}
+
 pub struct Calls {
     pub seen: Memory<Seen>,
     by_response: HashMap<u64, u64>,
+    /// Empty while one scope has recorded every call, since it could then find nothing.
     by_print: BTreeMap<Place, ()>,
+    scopes: Scopes,
     indexed_generation: u64,
 }
 
@@ -76,6 +95,7 @@ impl Default for Calls {
             seen: Memory::new(CAPACITY),
             by_response: HashMap::default(),
             by_print: BTreeMap::new(),
+            scopes: Scopes::None,
             indexed_generation: 0,
         }
     }
@@ -90,11 +110,17 @@ impl Calls {
     }
 
     pub fn record(&mut self, key: u64, seen: Seen) {
-        if let Some(place) = self.counted(key).map(|old| old.place(key)) {
+        if let Seen::Counted(call) = &seen {
+            self.note_scopes(call);
+        }
+        let has_prints = self.scopes == Scopes::Several;
+        if has_prints && let Some(place) = self.counted(key).map(|old| old.place(key)) {
             self.by_print.remove(&place);
         }
         if let Seen::Counted(call) = self.seen.insert(key, LIFETIME, seen) {
-            self.by_print.insert(call.place(key), ());
+            if has_prints {
+                self.by_print.insert(call.place(key), ());
+            }
             self.by_response.extend((call.response != 0).then_some((call.response, key)));
         }
     }
@@ -102,6 +128,7 @@ impl Calls {
     /// The key of the counted call that `copy` repeats.
     pub fn original_of(&mut self, copy: &Call) -> Option<u64> {
         self.refresh_indexes();
+        self.note_scopes(copy);
         let by_response = self.by_response.get(&copy.response).copied().filter(|&key| {
             self.counted(key).is_some_and(|call| {
                 call.overlaps(copy, ID_SLACK_NANOS) || (call.trace == copy.trace && call.input == copy.input)
@@ -141,18 +168,34 @@ impl Calls {
         best.map(|(_, key)| key)
     }
 
-    fn refresh_indexes(&mut self) {
-        if std::mem::replace(&mut self.indexed_generation, self.seen.generation()) != self.seen.generation() {
-            let calls = || {
-                self.seen.iter().filter_map(|(key, seen)| {
-                    if let Seen::Counted(call) = seen { Some((key, call)) } else { None }
-                })
-            };
-            self.by_print = calls().map(|(key, call)| (call.place(key), ())).collect();
-            self.by_response.clear();
-            self.by_response.extend(
-                calls().filter(|(_, call)| call.response != 0).map(|(key, call)| (call.response, key)),
-            );
+    fn note_scopes(&mut self, call: &Call) {
+        let before = self.scopes;
+        self.scopes = before.with(call);
+        if self.scopes != before {
+            self.index_prints();
         }
     }
+
+    fn refresh_indexes(&mut self) {
+        if std::mem::replace(&mut self.indexed_generation, self.seen.generation()) != self.seen.generation() {
+            self.by_response.clear();
+            for (key, call) in counted_calls(&self.seen) {
+                self.scopes = self.scopes.with(call);
+                self.by_response.extend((call.response != 0).then_some((call.response, key)));
+            }
+            self.index_prints();
+        }
+    }
+
+    fn index_prints(&mut self) {
+        self.by_print.clear();
+        if self.scopes == Scopes::Several {
+            self.by_print = counted_calls(&self.seen).map(|(key, call)| (call.place(key), ())).collect();
+        }
+    }
+}
+
+fn counted_calls(seen: &Memory<Seen>) -> impl Iterator<Item = (u64, &Call)> {
+    seen.iter()
+        .filter_map(|(key, seen)| if let Seen::Counted(call) = seen { Some((key, call)) } else { None })
 }
