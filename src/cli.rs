@@ -52,7 +52,7 @@ enum Command {
 impl Cli {
     pub fn run(self) -> anyhow::Result<()> {
         let source = Source::find(self.config.clone());
-        if matches!(self.command, Some(Command::Process(_) | Command::Send(_))) {
+        if matches!(self.command, Some(Command::Process(_) | Command::Report(_) | Command::Send(_))) {
             logging::init(Default::default());
         }
         match self.command {

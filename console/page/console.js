@@ -106,7 +106,7 @@ function runCells(run) {
   const cost = run.unpriced ? `${run.cost ? `${dollars(run.cost)} + ` : ""}unpriced` : dollars(run.cost);
   const facts = [run.service, run.caller, run.session].map((fact) => Object.assign(element("span", "", fact ?? "–"), { title: fact ?? "" }));
   const status = element("span", tone, run.status, failures);
-  return [clock(run.start), run.name, status, ...facts, duration(run.duration), `${count(run.input)} / ${count(run.output)}`, cost];
+  return [run.start ? clock(run.start) : "–", run.name, status, ...facts, duration(run.duration), `${count(run.input)} / ${count(run.output)}`, cost];
 }
 
 /** @param {Event} event */

@@ -90,6 +90,11 @@ impl Admin {
         *self.wiring.lock() = wiring;
     }
 
+    /// What `strip` removed under the last settings says nothing of the new ones.
+    pub fn forget_removed(&self) {
+        self.seen.iter().for_each(|seen| seen.removed.lock().removed = Default::default());
+    }
+
     /// Watches one pipeline. If it `keeps_content`, the page shows its spans stripped again.
     pub fn observer(&self, keeps_content: bool) -> Option<Arc<dyn Observer>> {
         Some(Arc::new(Watch { seen: self.seen.clone()?, keeps_content }))

@@ -79,7 +79,8 @@ struct Output {
 }
 
 impl FileExporter {
-    pub fn new(config: Config) -> anyhow::Result<Self> {
+    pub fn new(mut config: Config) -> anyhow::Result<Self> {
+        config.path = spanway_settings::in_home(config.path);
         ensure!(
             config.path.file_name().is_some() && !config.path.is_dir(),
             "path must name a file, such as spans.jsonl"

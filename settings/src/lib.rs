@@ -7,6 +7,8 @@ mod quantity;
 mod text;
 mod tls;
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Deserializer};
 
 pub use self::endpoint::{Auth, Credential, Endpoint};
@@ -46,6 +48,12 @@ macro_rules! no_effect {
 /// An environment variable, unless it is blank.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// A path with a leading `~` read as a shell would.
+pub fn in_home(path: PathBuf) -> PathBuf {
+    let expanded = path.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+    expanded.unwrap_or(path)
 }
 
 /// For a key whose empty body means "on, with defaults", where serde would read `None`.

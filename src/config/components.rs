@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use spanway_exporters::otlp::{Connection, Protocol};
 use spanway_exporters::{DeliveryConfig, debug, file, kafka, laminar, langfuse};
+use spanway_model::Signal;
 use spanway_processors::{AmendConfig, DedupeConfig, ErrorTypeConfig, LinkConfig, StripConfig, UsageConfig};
 use spanway_receivers::otlp;
 use spanway_settings::kafka::Cluster;
@@ -182,6 +183,15 @@ impl ReceiverConfig {
 }
 
 impl ExporterConfig {
+    /// Whether it writes to a Kafka topic that `receiver` reads.
+    pub fn feeds(&self, receiver: &ReceiverConfig, signal: Signal) -> bool {
+        let (ExporterKind::Kafka(own, cluster), ReceiverConfig::Kafka(theirs)) = (&self.kind, receiver)
+        else {
+            return false;
+        };
+        cluster.brokers() == theirs.1.brokers() && theirs.0.topics(signal).contains(&own.topic(signal))
+    }
+
     pub fn connection_mut(&mut self) -> Option<&mut Connection> {
         match &mut self.kind {
             ExporterKind::Otlp(_, connection)

@@ -14,6 +14,7 @@ use super::node::{Node, suggest};
 
 /// A request's tables take about this many times its bytes, at worst.
 const MEMORY_PER_BYTE: u64 = 4;
+const DEFAULT_PROCESSORS: [&str; 5] = ["dedupe", "link", "usage", "error_type", "strip"];
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -33,6 +34,7 @@ pub struct PipelineConfig {
     pub receivers: Vec<String>,
     /// Then the broker is its durable queue, and its own is in memory.
     pub reads_kafka: bool,
+    pub processor_ids: Vec<String>,
     pub chain: ChainConfig,
     pub exporters: Vec<String>,
     /// What a `batch` processor says: the time to wait for more, and the most items.
@@ -57,7 +59,15 @@ impl PipelineConfig {
             !reads_kafka || sources.iter().all(is_kafka),
             "{path}.receivers: kafka keeps a pipeline's queue in the broker, so give the others a pipeline of their own"
         );
-        defined(&path, "exporters", &exporters, &components.exporters)?;
+        for (id, exporter) in
+            exporters.iter().zip(defined(&path, "exporters", &exporters, &components.exporters)?)
+        {
+            ensure!(
+                !sources.iter().any(|source| exporter.feeds(source, signal)),
+                "exporters.{id}.{signal}.topic: this pipeline reads that topic too, so its spans would loop"
+            );
+        }
+        let processor_ids = processors.clone().unwrap_or_else(|| DEFAULT_PROCESSORS.map(Into::into).into());
         let processors = match processors {
             Some(ids) => {
                 defined(&path, "processors", &ids, &components.processors)?.into_iter().cloned().collect()
@@ -69,6 +79,7 @@ impl PipelineConfig {
             signal,
             receivers,
             reads_kafka,
+            processor_ids,
             chain: ChainConfig::default(),
             exporters,
             batching: None,
@@ -130,16 +141,14 @@ impl PipelineConfig {
 /// The five, each with the settings that the file gives under its bare name, if any.
 fn default_processors(components: &Components) -> Vec<Processor> {
     let defaults = [
-        ("dedupe", Processor::Dedupe(Default::default())),
-        ("link", Processor::Link(Default::default())),
-        ("usage", Processor::Usage(Default::default())),
-        ("error_type", Processor::ErrorType(Default::default())),
-        ("strip", Processor::Strip(Default::default())),
+        Processor::Dedupe(Default::default()),
+        Processor::Link(Default::default()),
+        Processor::Usage(Default::default()),
+        Processor::ErrorType(Default::default()),
+        Processor::Strip(Default::default()),
     ];
-    defaults
-        .into_iter()
-        .map(|(id, default)| components.processors.get(id).cloned().unwrap_or(default))
-        .collect()
+    let configured = |(id, default)| components.processors.get(id).cloned().unwrap_or(default);
+    DEFAULT_PROCESSORS.into_iter().zip(defaults).map(configured).collect()
 }
 
 /// The components that a list names, from the top-level section of the same key.

@@ -106,14 +106,18 @@ pub fn resolve(mut node: Node, mut components: Components) -> anyhow::Result<Con
     })
 }
 
-/// Drops the receivers and exporters that no pipeline lists, with a note for each.
+/// Drops the components that no pipeline lists, with a note for each.
 fn unused(components: &mut Components, pipelines: &[PipelineConfig]) -> Vec<String> {
     let receivers =
         components.receivers.extract_if(.., |id, _| !pipelines.iter().any(|own| own.receivers.contains(id)));
     let exporters =
         components.exporters.extract_if(.., |id, _| !pipelines.iter().any(|own| own.exporters.contains(id)));
+    let processors = components
+        .processors
+        .extract_if(.., |id, _| !pipelines.iter().any(|own| own.processor_ids.contains(id)));
     let ids = receivers
         .map(|(id, _)| format!("receivers.{id}"))
+        .chain(processors.map(|(id, _)| format!("processors.{id}")))
         .chain(exporters.map(|(id, _)| format!("exporters.{id}")));
     ids.map(|path| format!("{path} is in no pipeline, so it is off")).collect()
 }
@@ -188,7 +192,5 @@ fn read_storage(node: Node, enabled: &[String], components: &Components) -> anyh
     let directory = directory.or_else(|| named.into_iter().find_map(of_extension)).or_else(default);
     let directory = directory
         .context("service.storage: there is no home folder; set its directory, or `storage: memory`")?;
-    let in_home =
-        directory.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-    Ok(Storage { directory: Some(in_home.unwrap_or(directory)), max_size })
+    Ok(Storage { directory: Some(spanway_settings::in_home(directory)), max_size })
 }

@@ -13,6 +13,7 @@ use super::{files, table};
 
 /// Bounds the walk up through parents and callers, which can form a cycle.
 const MAX_STEPS: usize = 256;
+const NONE: &str = "(none)";
 const DAY: &str = "day";
 const SHORT_NAMES: [(&str, Key); 6] = [
     ("model", Key::RequestModel),
@@ -104,14 +105,29 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     };
     let mut ledger = Ledger { keys: arguments.by.iter().map(full).collect(), ..Ledger::default() };
     let period = arguments.since.unwrap_or(0)..arguments.until.unwrap_or(u64::MAX);
+    let mut is_processed = false;
     files::read(&arguments.files, Signal::Traces, |request| {
-        Batch::reopen(request)?.spans().for_each(|span| ledger.add(span, period.contains(&span.start())));
+        for span in Batch::reopen(request)?.spans() {
+            is_processed = is_processed
+                || span.attributes().iter().any(|pair| pair.key_bytes().starts_with(b"spanway."));
+            ledger.add(span, period.contains(&span.start()));
+        }
         Ok(())
     })?;
     let (mut groups, mut total) = (BTreeMap::<_, Sum>::new(), Sum::default());
     for (call, resource, sum) in &ledger.calls {
         groups.entry(ledger.group_of(*call, resource)).or_default().add(*sum);
         total.add(*sum);
+    }
+    if !is_processed && !ledger.nodes.is_empty() {
+        tracing::warn!(
+            "no span bears a mark of spanway's; if the files are raw, these sums are wrong: pipe `spanway process` in"
+        );
+    }
+    for (column, key) in arguments.by.iter().enumerate() {
+        if !groups.is_empty() && groups.keys().all(|names| names[column] == NONE) {
+            tracing::warn!("no call has a value for {key:?}");
+        }
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     if ledger.keys.iter().all(|key| key != DAY) {
@@ -191,9 +207,7 @@ impl Ledger {
         }
         let sources: Vec<_> = sources.into_iter().chain([resource]).chain(between).collect();
         (0..self.keys.len())
-            .map(|key| {
-                sources.iter().find_map(|values| values[key].clone()).unwrap_or_else(|| "(none)".into())
-            })
+            .map(|key| sources.iter().find_map(|values| values[key].clone()).unwrap_or_else(|| NONE.into()))
             .collect()
     }
 }

@@ -8,13 +8,14 @@ use anyhow::{Context, ensure};
 use spanway_exporters::otlp::{Connection, Otlp, Protocol};
 use spanway_exporters::{Delivery, DeliveryConfig, Exporter, Phase, Route};
 use spanway_model::{MaxDepth, Signal, items, repair};
+use spanway_processors::{Chain, ChainConfig};
 use spanway_queue::{Kind, Record, Retention, Store};
 use spanway_settings::{Duration, Secret};
 use tokio::runtime::Handle;
 
 use super::files;
 use crate::config::Source;
-use crate::service::build_exporter;
+use crate::service::{SET_ASIDE, build_exporter};
 
 const BUFFER_BYTES: u64 = 64 << 20;
 
@@ -23,7 +24,7 @@ pub struct Arguments {
     /// Where to send; /v1/traces is added unless it is there
     #[arg(long, value_name = "URL", default_value = "http://localhost:4318")]
     endpoint: String,
-    /// Use OTLP/gRPC
+    /// Use OTLP/gRPC, over TLS unless the endpoint begins with http://
     #[arg(long)]
     grpc: bool,
     /// A header to send; may be repeated
@@ -48,6 +49,7 @@ pub async fn run(arguments: Arguments, source: Source) -> anyhow::Result<()> {
         Signal::ALL.into_iter().find(|signal| signal.name() == arguments.signal).unwrap_or(Signal::Traces);
     let (exporter, destination) =
         exporter(&arguments, &source, signal).map(|exporter| (exporter.clone(), exporter.destination()))?;
+    let strip = strip(&arguments, &source, signal)?;
     let mut config = DeliveryConfig::default();
     config.retry_on_failure.max_elapsed_time = arguments.retry_for;
     // In order, so that a spanway at the other end sees the spans as they were recorded.
@@ -67,7 +69,12 @@ pub async fn run(arguments: Arguments, source: Source) -> anyhow::Result<()> {
     let feed = move || {
         let mut total = 0;
         let read = files::read(&arguments.files, signal, |request| {
-            let request = repair(signal, &request, MaxDepth::HIGHEST)?;
+            let mut request = repair(signal, &request, MaxDepth::HIGHEST)?.into();
+            if let Some(chain) = &strip {
+                let mut work = chain.read_signal(signal, request, MaxDepth::HIGHEST)?;
+                chain.finish(&mut work, None);
+                request = work.encode_leaving().0;
+            }
             let count = items::count(signal, &request);
             let reservation = loop {
                 ensure!(
@@ -79,7 +86,7 @@ pub async fn run(arguments: Arguments, source: Source) -> anyhow::Result<()> {
                     _ => std::thread::sleep(std::time::Duration::from_millis(5)),
                 }
             };
-            let records = vec![Record { kind: Kind::Spans, bytes: request.into() }];
+            let records = vec![Record { kind: Kind::Spans, bytes: request }];
             runtime.block_on(
                 log.ticket(log.epoch()).commit(records, count as u32, Some(reservation)).synced(),
             )?;
@@ -94,8 +101,26 @@ pub async fn run(arguments: Arguments, source: Source) -> anyhow::Result<()> {
     let (delivered, items) = (delivery.health().delivered, signal.items().replace('_', " "));
     writeln!(io::stdout(), "sent {delivered} of {total} {items} to {destination}")?;
     read?;
+    ensure!(total > 0, "the input holds no {items}");
     ensure!(delivered == total, "{} {items} were not delivered", total - delivered);
     Ok(())
+}
+
+/// A configured exporter gets no more than its pipeline would let through. What was set aside has
+/// been through that, and a second pass would remove what the operator added after it.
+fn strip(arguments: &Arguments, source: &Source, signal: Signal) -> anyhow::Result<Option<Chain>> {
+    let is_set_aside =
+        |file: &PathBuf| file.canonicalize().is_ok_and(|path| path.iter().any(|part| part == SET_ASIDE));
+    let Some(id) = arguments.exporter.as_ref().filter(|_| !arguments.files.iter().all(is_set_aside)) else {
+        return Ok(None);
+    };
+    let mut pipelines = source.load()?.pipelines.into_iter();
+    let pipeline = pipelines.find(|own| own.signal == signal && own.exporters.contains(id));
+    let strip = pipeline
+        .with_context(|| format!("no {signal} pipeline of {source} has the exporter {id}"))?
+        .chain
+        .strip;
+    Chain::new(&ChainConfig { strip, ..ChainConfig::default() }).map(Some)
 }
 
 fn exporter(arguments: &Arguments, source: &Source, signal: Signal) -> anyhow::Result<Arc<dyn Exporter>> {

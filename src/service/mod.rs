@@ -10,7 +10,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use futures_util::future::join_all;
 use spanway_console::{Admin, Door, Wiring};
 use spanway_queue::{OpenError, Store};
@@ -22,6 +22,7 @@ use tokio::time::{Instant, timeout_at};
 
 pub use self::catalog::build_chain;
 use self::pipeline::Running;
+pub use self::pipeline::SET_ASIDE;
 use self::plan::PlannedPipeline;
 pub use self::plan::{Plan, build_exporter};
 pub use self::runtime::{Runtimes, Signal, Signals};
@@ -33,6 +34,8 @@ pub async fn run(source: Source, config: Config, workers: Handle) -> anyhow::Res
     let start = async { Service::start(Plan::new(config, &workers)?) };
     let mut service = start.await.with_context(|| source.to_string())?;
     while signals.next().await == Signal::Reload {
+        // The user may have written the file since the start.
+        let source = if let Source::BuiltIn = source { Source::find(None) } else { source.clone() };
         let reload = async { service.reload(Plan::new(source.load()?, &workers)?).await };
         match reload.await {
             Ok(()) => tracing::info!("reloaded {source}"),
@@ -110,6 +113,12 @@ impl Service {
             plan.config.doors == self.doors,
             "service.admin and health_check: changing them needs a restart"
         );
+        let is_on = |id: &&String| self.pipelines.values().any(|running| running.has_exporter(id));
+        if let Some(id) = plan.keyless.iter().find(is_on) {
+            bail!(
+                "exporters.{id}: its key is gone, so it would miss spans; to turn it off, take it out of the pipeline"
+            );
+        }
         let listeners = bind_receivers(&plan, &self.listeners)?;
         let opened = self.open_pipelines(&plan)?;
         (self.storage, self.drain_timeout) = (plan.config.storage.clone(), plan.config.drain_timeout);
@@ -149,6 +158,7 @@ impl Service {
         }
         let removed = std::mem::replace(&mut self.pipelines, next);
         self.watch(plan);
+        self.admin.forget_removed();
         let names: Vec<_> = self
             .pipelines
             .iter()

@@ -13,6 +13,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::catalog;
 use super::plan::PlannedPipeline;
 
+/// The folder, in the storage folder, for what backends reject.
+pub const SET_ASIDE: &str = "set-aside";
 /// What a pipeline that reads Kafka may hold. A crash can repeat all of it.
 const READ_AHEAD_BYTES: u64 = 32 << 20;
 
@@ -59,6 +61,10 @@ impl Running {
         self.pipeline.clone()
     }
 
+    pub fn has_exporter(&self, id: &str) -> bool {
+        self.deliveries.contains_key(id)
+    }
+
     pub fn deliveries(&self) -> impl Iterator<Item = Arc<Delivery>> {
         self.deliveries.values().map(|own| own.delivery.clone())
     }
@@ -88,7 +94,7 @@ impl Running {
                 pipeline: planned.name.clone(),
                 exporter: own.id.clone(),
                 signal: planned.signal,
-                set_aside: store.folder_for("set-aside", &format!("{}@{}", own.id, planned.name)),
+                set_aside: store.folder_for(SET_ASIDE, &format!("{}@{}", own.id, planned.name)),
                 all_matches: all_matches.take().unwrap_or_default(),
             };
             let delivery = Delivery::new(route, own.exporter.clone(), own.delivery.clone());

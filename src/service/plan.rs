@@ -24,6 +24,8 @@ pub struct Plan {
     pub config: Config,
     pub receivers: Vec<PlannedReceiver>,
     pub pipelines: Vec<PlannedPipeline>,
+    /// The exporters that are off for lack of a key.
+    pub keyless: Vec<String>,
 }
 
 pub struct PlannedReceiver {
@@ -85,17 +87,18 @@ impl Plan {
             let receiver = receiver.with_context(|| format!("receivers.{id}"))?;
             receivers.push(PlannedReceiver { id: id.clone(), inlet, receiver });
         }
-        let mut exporters = Vec::new();
+        let (mut exporters, mut keyless) = (Vec::new(), Vec::new());
         for (id, own) in &config.exporters {
             let pipelines = config.pipelines.iter().filter(|pipeline| pipeline.exporters.contains(id));
             let signals: Vec<_> = pipelines.map(|pipeline| pipeline.signal).collect();
             match build_exporter(id, own, &signals).with_context(|| format!("exporters.{id}"))? {
                 Some(exporter) => exporters.push((id, exporter, own)),
-                None => config.notes.push(format!(
-                    "exporters.{id} is off: it found no key in api_key, LMNR_PROJECT_API_KEY or lmnr-cli's pi-extension.json"
-                )),
+                None => keyless.push(id.clone()),
             }
         }
+        config.notes.extend(keyless.iter().map(|id| {
+            format!("exporters.{id} is off: it found no key in api_key, LMNR_PROJECT_API_KEY or lmnr-cli's pi-extension.json")
+        }));
         let mut pipelines = Vec::new();
         for pipeline in &config.pipelines {
             let plan_exporter = |(id, exporter, own): &(&String, Arc<dyn Exporter>, &ExporterConfig)| {
@@ -132,7 +135,7 @@ impl Plan {
                 exporters: own.map(plan_exporter).collect(),
             });
         }
-        let plan = Self { config, receivers, pipelines };
+        let plan = Self { config, receivers, pipelines, keyless };
         plan.check_for_loops().map(|()| plan)
     }
 

@@ -27,7 +27,8 @@ service:
 
 #[test]
 fn a_mistake_stops_it_with_one_message_that_names_the_place_and_the_fix() {
-    let cases: [(&str, &str, &[&str]); 14] = [
+    let cases: [(&str, &str, &[&str]); 15] = [
+        ("  strip:", "  strip: {deny: 'a, b'}", &["processors.strip", "[a, b]"]),
         ("  link:", "  link: {wiat: 1s}", &["processors.link.wiat: unknown key", "`wait`"]),
         ("  link:", "  link: {wait: 10}", &["processors.link.wait", "10s"]),
         ("  link:", "  link: {mode: merged}", &["processors.link.mode", "`merge`"]),
@@ -196,4 +197,30 @@ fn every_yaml_block_in_the_docs_is_valid() {
         }
     }
     assert!(checked > 10);
+}
+
+#[test]
+fn kafka_settings_that_cannot_work_are_refused() {
+    for (receiver, exporter, complaint) in [
+        ("", "kafka", "its spans would loop"),
+        ("group_id: ''", "debug", "group_id is empty"),
+        ("session_timeout: 2s", "debug", "heartbeat_interval must be below"),
+        ("traces: {topic: '^a.*'}", "debug", "not a topic's name"),
+    ] {
+        let pipelines = format!("{{traces: {{receivers: [kafka], exporters: [{exporter}]}}}}");
+        let yaml = format!(
+            "receivers: {{kafka: {{{receiver}}}}}\nexporters: {{{exporter}: }}\nservice: {{pipelines: {pipelines}}}"
+        );
+        assert_mentions(&Home::with(yaml).error(&["validate"]), &[complaint]);
+    }
+}
+
+#[test]
+fn a_processor_that_no_pipeline_lists_is_said_to_be_off() {
+    let yaml = Yaml { processors: "strip/mine: , link: ".into(), ..Yaml::to(&Backend::start()) };
+    let output = Home::with(yaml).output(&["validate"]);
+    assert_eq!(
+        output.lines().filter(|line| line.ends_with("is off")).collect::<Vec<_>>(),
+        ["processors.strip/mine is in no pipeline, so it is off"]
+    );
 }

@@ -136,3 +136,23 @@ fn send_redelivers_what_was_set_aside_and_fails_if_it_cannot() {
     spanway.home.output(&["send", "--exporter", "laminar", &file]);
     assert_eq!(backend.spans().ids(), [1, 2, 3]);
 }
+
+#[test]
+fn send_gives_a_configured_exporter_no_more_than_its_pipeline_would() {
+    let (backend, files) = (Backend::start(), paths(&[Case::named("logfire")]));
+    let home = Home::with(Yaml::to(&backend));
+    let has_content = || backend.accepted().iter().any(|received| contains(&received.body, b"CANARY"));
+    run(&home, &["send", "--exporter", "otlp_http"], &files);
+    assert!(!backend.spans().is_empty() && !has_content());
+    run(&home, &["send", "--endpoint", &backend.url], &files);
+    assert!(has_content());
+}
+
+#[test]
+fn report_warns_of_raw_files_and_of_a_key_that_nothing_has() {
+    let output = home().run(&["report", "--by", "modle", &paths(&[Case::named("logfire")])[0]]);
+    assert_mentions(
+        &String::from_utf8_lossy(&output.stderr),
+        &["spanway process", "no call has a value for \"modle\""],
+    );
+}

@@ -135,3 +135,16 @@ fn the_schema_and_the_completions_follow_the_code() {
     assert_mentions(&link["properties"]["wait"]["description"].to_string(), &["How long"]);
     assert_mentions(&home.output(&["completions", "bash"]), &["--retry-for"]);
 }
+
+#[test]
+fn a_reload_that_finds_the_key_file_empty_changes_nothing() {
+    let backend = Backend::start();
+    let home = Home::with(Yaml::default().and("laminar", &backend, "api_key: '${file:key}'"));
+    home.write("key", "first");
+    let spanway = home.start();
+    spanway.home.write("key", "");
+    spanway.signal("HUP");
+    spanway.await_log("nothing has changed: exporters.laminar: its key is gone");
+    spanway.send(&bulk(1..2, 10));
+    assert_eq!(backend.await_spans(1).ids(), [1]);
+}

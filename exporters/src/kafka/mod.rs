@@ -1,5 +1,4 @@
 //! The `kafka` exporter: OTLP messages, keyed so that a run and its caller share a partition.
-#![cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "the settings are read all the same"))]
 
 #[cfg(feature = "kafka")]
 mod keys;
@@ -80,7 +79,7 @@ enum Compression {
 }
 
 impl Config {
-    fn topic(&self, signal: Signal) -> String {
+    pub fn topic(&self, signal: Signal) -> String {
         let own = match signal {
             Signal::Traces => &self.traces,
             Signal::Logs => &self.logs,

@@ -86,6 +86,14 @@ struct Pass<'a> {
 
 impl Strip {
     pub fn new(config: &StripConfig, lexicon: &mut Lexicon) -> anyhow::Result<Self> {
+        if let Some(joined) =
+            config.allow.iter().chain(config.deny.iter()).find(|key| key.to_string().contains(','))
+        {
+            anyhow::bail!(
+                "{:?} would be read as one key; write several as a list, [a, b]",
+                joined.to_string()
+            );
+        }
         Ok(Self {
             config: config.clone(),
             users: config.hash_users.as_ref().map(UserHasher::new).transpose()?,
@@ -177,6 +185,9 @@ impl Pass<'_> {
 
     #[inline]
     fn attributes(&mut self, mut attributes: AttributesMut, place: Place) {
+        if attributes.view().iter().len() == 0 {
+            return;
+        }
         let place = Place { wants_reason: self.removed.is_some(), ..place };
         let (mut rewritten, mut kept) = (Vec::new(), 0);
         attributes.retain(|attribute| {

@@ -1,5 +1,6 @@
 //! The `kafka` receiver's settings.
 
+use anyhow::ensure;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use spanway_model::Signal;
@@ -87,6 +88,15 @@ impl Default for Commits {
 }
 
 impl Config {
+    pub fn check(&self) -> anyhow::Result<()> {
+        ensure!(!self.group_id.trim().is_empty(), "group_id is empty");
+        ensure!(
+            self.heartbeat_interval.0 < self.session_timeout.0,
+            "heartbeat_interval must be below session_timeout"
+        );
+        Ok(())
+    }
+
     pub fn topics(&self, signal: Signal) -> Vec<String> {
         let own = match signal {
             Signal::Traces => &self.traces,

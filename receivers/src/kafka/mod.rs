@@ -54,6 +54,7 @@ impl Receiver {
         signals: &[Signal],
         new_shard: &NewShard,
     ) -> anyhow::Result<Self> {
+        config.check()?;
         let (mut members, mut topics) = (Vec::new(), Vec::new());
         for signal in Signal::ALL.into_iter().filter(|signal| signals.contains(signal)) {
             for topic in config.topics(signal) {
