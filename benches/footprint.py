@@ -60,7 +60,7 @@ def latency():
                 syncs.append(time.monotonic() - began)
     delays = [backend.arrivals[bisect_left(backend.arrivals, (total,))][1] - at for total, at in sent]
     delay, sync = (statistics.quantiles(own, n=100)[98] * 1000 for own in (delays, syncs))
-    return f"99th percentile {delay:.0f} ms; the disk's own sync {sync:.0f} ms"
+    return f"99th percentile {delay:.0f} ms; the disk's own sync {sync:.1f} ms"
 
 
 def backlog(megabytes):

@@ -4,23 +4,22 @@ import gzip
 import statistics
 import subprocess
 from dataclasses import dataclass, field
+from functools import partial
 
 from relays import BARE, CONTESTANTS, SPANWAY, Process, Setup, configured, free_port
 from scratch import scratch
 from wire import Backend, Refused, send
-from workloads import Body, Template
+from workloads import Body, Template, spans_of
 
 ROUND_BYTES = 500_000_000
 ROUND_REQUESTS = 30_000
 ROUND_SECONDS = 4
 
 
-def padded(recording):
-    """Gives each span 100 more attributes."""
-    for scope in (scope for group in recording.resource_spans for scope in group.scope_spans):
-        for span in scope.spans:
-            for number in range(100):
-                span.attributes.add(key=f"app.k{number}", value={"int_value": number})
+def pad(recording, attributes):
+    for span in spans_of(recording):
+        for number in range(attributes):
+            span.attributes.add(key=f"app.k{number}", value={"int_value": number})
 
 
 @dataclass
@@ -65,7 +64,8 @@ PATHS = [
     Path("one span a request", "content", spans=1),
     Path("30 MB requests", "mixed", spans=10**6, max_bytes=30_000_000),
     Path("1,000 connections", spans=100, connections=1000),
-    Path("100 more attributes", edit=padded),
+    Path("100 more attributes", edit=partial(pad, attributes=100)),
+    Path("1,000 more attributes", edit=partial(pad, attributes=1000)),
     alone("Laminar exporter", exporters=["laminar"], exporter={"api_key": "dummy"}),
     alone("four exporters", exporters=[f"otlp_http/{name}" for name in "abcd"]),
     alone("keep with masking", "content", processors={"strip": {"keep": ["messages", "tools", "errors"]}}),

@@ -43,6 +43,7 @@ def connect(protocol, port):
 
         return call
     connection = http.client.HTTPConnection("127.0.0.1", port)
+    connection.connect()
 
     def post(data):
         try:
@@ -61,14 +62,15 @@ def connect(protocol, port):
 def send(protocol, port, bodies, connections=4, seconds=3600):
     """Sends `bodies` in order until they or the time run out. Gives the number of spans."""
     bodies, lock, deadline = iter(bodies), threading.Lock(), time.monotonic() + seconds
+    channels = [connect(protocol, port) for _ in range(connections)]
     all_ready = threading.Barrier(connections)
 
     def take():
         with lock:
             return next(bodies, None) if time.monotonic() < deadline else None
 
-    def sender(_):
-        deliver, spans = connect(protocol, port), 0
+    def sender(deliver):
+        spans = 0
         all_ready.wait()
         for body in iter(take, None):
             while not deliver(body.data):
@@ -77,7 +79,7 @@ def send(protocol, port, bodies, connections=4, seconds=3600):
         return spans
 
     with ThreadPoolExecutor(connections) as pool:
-        return sum(pool.map(sender, range(connections)))
+        return sum(pool.map(sender, channels))
 
 
 class Backend:
