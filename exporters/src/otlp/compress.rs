@@ -9,7 +9,9 @@ use super::config::Compression;
 
 const SAMPLE_BYTES: usize = 256 << 10;
 /// One byte in this many is sampled.
-const SAMPLE_RATE: usize = 256;
+const SAMPLE_RATE: usize = 512;
+/// The most that level 1 may send, against gzip's default level.
+const MAX_PERCENT_OF_USUAL: usize = 145;
 
 /// Deflate's level 1 has a fixed code, which is poor on very repetitive spans. On those, level 3 is
 /// quick too, so samples of the traffic choose between the two.
@@ -27,11 +29,11 @@ impl AutoLevel {
         let is_deflate = matches!(compression, Compression::Gzip | Compression::Deflate);
         if is_due && is_deflate {
             let sample = &plain[..plain.len().min(SAMPLE_BYTES)];
-            let [fast, thorough] = [1, 3].map(|level| {
+            let [fast, usual] = [1, 6].map(|level| {
                 let mut out = Vec::new();
                 compression.compress(level, false, sample, &mut out).map_or(0, |()| out.len())
             });
-            self.is_repetitive.store(fast * 10 > thorough * 13, Ordering::Relaxed);
+            self.is_repetitive.store(fast * 100 > usual * MAX_PERCENT_OF_USUAL, Ordering::Relaxed);
             self.until_sample.store(sample.len() * SAMPLE_RATE, Ordering::Relaxed);
         }
         if self.is_repetitive.load(Ordering::Relaxed) { 3 } else { 1 }
