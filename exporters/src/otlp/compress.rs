@@ -11,7 +11,9 @@ const SAMPLE_BYTES: usize = 256 << 10;
 /// One byte in this many is sampled.
 const SAMPLE_RATE: usize = 512;
 /// The most that level 1 may send, against gzip's default level.
-const MAX_PERCENT_OF_USUAL: usize = 145;
+const MAX_PERCENT_OF_USUAL: usize = 150;
+/// The level at which zlib-rs gives what gzip does by default.
+const USUAL_LEVEL: i32 = 7;
 
 /// Deflate's level 1 has a fixed code, which is poor on very repetitive spans. On those, level 3 is
 /// quick too, so samples of the traffic choose between the two.
@@ -29,7 +31,7 @@ impl AutoLevel {
         let is_deflate = matches!(compression, Compression::Gzip | Compression::Deflate);
         if is_due && is_deflate {
             let sample = &plain[..plain.len().min(SAMPLE_BYTES)];
-            let [fast, usual] = [1, 6].map(|level| {
+            let [fast, usual] = [1, USUAL_LEVEL].map(|level| {
                 let mut out = Vec::new();
                 compression.compress(level, false, sample, &mut out).map_or(0, |()| out.len())
             });
