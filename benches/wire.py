@@ -61,8 +61,8 @@ def connect(protocol, port):
 
 def send(protocol, port, bodies, connections=4, seconds=3600):
     """Sends `bodies` in order until they or the time run out. Gives the number of spans."""
-    bodies, lock, deadline = iter(bodies), threading.Lock(), time.monotonic() + seconds
     channels = [connect(protocol, port) for _ in range(connections)]
+    bodies, lock, deadline = iter(bodies), threading.Lock(), time.monotonic() + seconds
     all_ready = threading.Barrier(connections)
 
     def take():

@@ -107,6 +107,7 @@ fn only_what_was_in_flight_repeats_after_a_crash() {
     spanway.restart();
     spanway.stop();
     assert_eq!(backend.spans().ids(), [1, 2, 2, 2, 3, 4]);
+    assert!(!spanway.log().contains("damaged"), "padding is no damage: {}", spanway.log());
 }
 
 #[test]
