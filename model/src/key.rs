@@ -161,41 +161,12 @@ impl Vocabulary {
     #[inline(always)]
     pub fn look_up(&self, name: &[u8]) -> Term {
         let hash = self.hasher.hash_one(name);
-        let found = self.terms.find(hash, |term| is_same(self.names[term.index()].as_bytes(), name));
+        let found = self.terms.find(hash, |term| self.names[term.index()].as_bytes() == name);
         found.copied().unwrap_or(Term(hash as u16 | Term::UNKNOWN))
     }
 
     /// Every name, in the order of [`Term::index`].
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.names.iter().map(AsRef::as_ref)
-    }
-}
-
-/// `==` without a call, for the lengths that most keys have: their two ends cover them.
-#[inline(always)]
-fn is_same(a: &[u8], b: &[u8]) -> bool {
-    #[inline(always)]
-    fn have_same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
-        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
-    }
-    a.len() == b.len()
-        && match a.len() {
-            4..8 => have_same_ends::<4>(a, b),
-            8..16 => have_same_ends::<8>(a, b),
-            16..=32 => have_same_ends::<16>(a, b),
-            _ => a == b,
-        }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn keys_that_differ_in_any_one_byte_are_not_the_same() {
-        for (len, place) in (1..40).flat_map(|len| (0..len).map(move |place| (len, place))) {
-            let (key, mut other) = (vec![b'a'; len], vec![b'a'; len]);
-            assert!(super::is_same(&key, &other));
-            other[place] = b'b';
-            assert!(!super::is_same(&key, &other), "{place} of {len}");
-        }
     }
 }

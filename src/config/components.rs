@@ -173,11 +173,7 @@ impl ReceiverConfig {
     pub fn keys_with_no_effect(&self) -> Vec<String> {
         match self {
             Self::Otlp(config) => config.keys_with_no_effect(),
-            Self::Kafka(parts) => [parts.0.keys_with_no_effect(), parts.1.keys_with_no_effect()]
-                .concat()
-                .into_iter()
-                .map(Into::into)
-                .collect(),
+            Self::Kafka(parts) => parts.1.keys_with_no_effect(parts.0.keys_with_no_effect()),
         }
     }
 }
@@ -206,13 +202,7 @@ impl ExporterConfig {
             ExporterKind::Otlp(_, connection)
             | ExporterKind::Laminar(_, connection)
             | ExporterKind::Langfuse(_, connection) => connection.keys_with_no_effect(),
-            ExporterKind::Kafka(config, cluster) => {
-                [config.keys_with_no_effect(), cluster.keys_with_no_effect()]
-                    .concat()
-                    .into_iter()
-                    .map(Into::into)
-                    .collect()
-            }
+            ExporterKind::Kafka(config, cluster) => cluster.keys_with_no_effect(config.keys_with_no_effect()),
             ExporterKind::File(config) => config.keys_with_no_effect(),
             ExporterKind::Debug(config) => config.keys_with_no_effect(),
         };

@@ -47,9 +47,11 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments, source: Source) -> anyhow::Result<()> {
     let signal =
         Signal::ALL.into_iter().find(|signal| signal.name() == arguments.signal).unwrap_or(Signal::Traces);
-    let (exporter, destination) =
-        exporter(&arguments, &source, signal).map(|exporter| (exporter.clone(), exporter.destination()))?;
-    let strip = strip(&arguments, &source, signal)?;
+    let (exporter, strip) = match &arguments.exporter {
+        Some(id) => configured(id, &source, signal, &arguments.files)?,
+        None => (from_flags(&arguments, signal)?, None),
+    };
+    let destination = exporter.destination();
     let mut config = DeliveryConfig::default();
     config.retry_on_failure.max_elapsed_time = arguments.retry_for;
     // In order, so that a spanway at the other end sees the spans as they were recorded.
@@ -108,31 +110,30 @@ pub async fn run(arguments: Arguments, source: Source) -> anyhow::Result<()> {
 
 /// A configured exporter gets no more than its pipeline would let through. What was set aside has
 /// been through that, and a second pass would remove what the operator added after it.
-fn strip(arguments: &Arguments, source: &Source, signal: Signal) -> anyhow::Result<Option<Chain>> {
+fn configured(
+    id: &String,
+    source: &Source,
+    signal: Signal,
+    files: &[PathBuf],
+) -> anyhow::Result<(Arc<dyn Exporter>, Option<Chain>)> {
+    let config = source.load()?;
+    let own =
+        config.exporters.get(id).with_context(|| format!("no pipeline of {source} has the exporter {id}"))?;
+    let exporter = build_exporter(id, own, &[signal])?
+        .with_context(|| format!("the exporter {id} is off: it found no key"))?;
     let is_set_aside =
         |file: &PathBuf| file.canonicalize().is_ok_and(|path| path.iter().any(|part| part == SET_ASIDE));
-    let Some(id) = arguments.exporter.as_ref().filter(|_| !arguments.files.iter().all(is_set_aside)) else {
-        return Ok(None);
-    };
-    let mut pipelines = source.load()?.pipelines.into_iter();
-    let pipeline = pipelines.find(|own| own.signal == signal && own.exporters.contains(id));
-    let strip = pipeline
-        .with_context(|| format!("no {signal} pipeline of {source} has the exporter {id}"))?
-        .chain
-        .strip;
-    Chain::new(&ChainConfig { strip, ..ChainConfig::default() }).map(Some)
+    if files.iter().all(is_set_aside) {
+        return Ok((exporter, None));
+    }
+    let pipeline =
+        config.pipelines.into_iter().find(|own| own.signal == signal && own.exporters.contains(id));
+    let pipeline =
+        pipeline.with_context(|| format!("no {signal} pipeline of {source} has the exporter {id}"))?;
+    Ok((exporter, Some(Chain::new(&ChainConfig { strip: pipeline.chain.strip, ..ChainConfig::default() })?)))
 }
 
-fn exporter(arguments: &Arguments, source: &Source, signal: Signal) -> anyhow::Result<Arc<dyn Exporter>> {
-    if let Some(id) = &arguments.exporter {
-        let config = source.load()?;
-        let own = config
-            .exporters
-            .get(id)
-            .with_context(|| format!("no pipeline of {source} has the exporter {id}"))?;
-        return build_exporter(id, own, &[signal])?
-            .with_context(|| format!("the exporter {id} is off: it found no key"));
-    }
+fn from_flags(arguments: &Arguments, signal: Signal) -> anyhow::Result<Arc<dyn Exporter>> {
     let mut connection =
         Connection::to(arguments.endpoint.trim_end_matches('/').trim_end_matches(signal.http_path()));
     for header in &arguments.headers {

@@ -154,14 +154,16 @@ impl Cluster {
         Ok(properties)
     }
 
-    pub fn keys_with_no_effect(&self) -> Vec<&'static str> {
-        let mut keys =
-            no_effect!(self; conn_idle_timeout, dial_timeout, metadata, protocol_version, use_leader_epoch);
+    /// Its own, after the `keys` of the receiver or exporter whose block it shares.
+    pub fn keys_with_no_effect(&self, mut keys: Vec<&'static str>) -> Vec<String> {
+        keys.extend(
+            no_effect!(self; conn_idle_timeout, dial_timeout, metadata, protocol_version, use_leader_epoch),
+        );
         keys.extend(no_effect!(self; resolve_canonical_bootstrap_servers_only));
         keys.extend(self.tls.iter().flat_map(ClientTls::keys_with_no_effect_on_kafka));
         keys.extend(
             self.auth.sasl.iter().flat_map(|sasl| NoEffect::among([("auth.sasl.version", sasl.version)])),
         );
-        keys
+        keys.into_iter().map(str::to_owned).collect()
     }
 }
