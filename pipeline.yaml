@@ -12,7 +12,7 @@ processors:
   link: # each run names its caller and session, and carries its totals
   usage: # each model call is counted and priced once
   error_type: # each failure gets error.type
-  strip: # prompts, tool data and error text go; add `allow: [app.*]` to keep your own keys
+  strip: # prompts, tool data and error text are removed; add `allow: [app.*]` to keep your own keys
 
 exporters:
   laminar: # on when LMNR_PROJECT_API_KEY is set, or lmnr-cli has stored a key

@@ -6,14 +6,14 @@ mod series;
 mod server;
 mod watch;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use spanway_engine::Observer;
+use spanway_engine::{Observer, Pipeline};
 use spanway_exporters::Delivery;
 use spanway_settings::{Endpoint, Globs, Secret, present};
 
@@ -65,6 +65,8 @@ pub struct Admin {
 pub struct Wiring {
     pub traces_url: String,
     pub deliveries: Vec<Arc<Delivery>>,
+    /// Those that refuse senders when they are full.
+    pub pipelines: Vec<Weak<Pipeline>>,
 }
 
 impl Admin {
@@ -84,6 +86,13 @@ impl Admin {
 
     pub fn set_ready(&self, is_ready: bool) {
         self.is_ready.store(is_ready, Ordering::Relaxed);
+    }
+
+    /// Why senders are being refused, if they are.
+    fn refusal(&self) -> Option<String> {
+        let wiring = self.wiring.lock();
+        let mut pipelines = wiring.pipelines.iter().filter_map(Weak::upgrade);
+        pipelines.find_map(|pipeline| Some(pipeline.log().check_room().err()?.to_string()))
     }
 
     pub fn set_wiring(&self, wiring: Wiring) {

@@ -36,7 +36,8 @@ type Response = http::Response<Full<Bytes>>;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Door {
     Admin(AdminConfig),
-    /// The Collector's `health_check`: readiness at this path, and nothing else.
+    /// The Collector's `health_check`, at this path. Helm charts restart a pod that fails it, so it
+    /// passes while the queue is full.
     HealthCheck(String),
 }
 
@@ -71,12 +72,12 @@ async fn accept(socket: TcpListener, admin: Arc<Admin>, door: Arc<Door>) {
 }
 
 fn route(admin: &Admin, door: &Door, head: &Parts, is_loopback: bool) -> Response {
-    let readiness = || match admin.is_ready.load(Ordering::Relaxed) {
+    let running = || match admin.is_ready.load(Ordering::Relaxed) {
         true => respond(StatusCode::OK, TEXT, "ready\n"),
         false => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, "starting or stopping\n"),
     };
     let (config, path) = match (door, head.uri.path()) {
-        (Door::HealthCheck(own), path) => return if own == path { readiness() } else { not_found() },
+        (Door::HealthCheck(own), path) => return if own == path { running() } else { not_found() },
         (Door::Admin(config), path) => (config, path),
     };
     // Otherwise any web page could read this one, by pointing a name of its own at loopback.
@@ -89,7 +90,9 @@ fn route(admin: &Admin, door: &Door, head: &Parts, is_loopback: bool) -> Respons
     let page = |media, body| respond(StatusCode::OK, media, body);
     match path {
         "/healthz" => respond(StatusCode::OK, TEXT, "alive\n"),
-        "/readyz" => readiness(),
+        "/readyz" => admin
+            .refusal()
+            .map_or_else(running, |why| respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, why + "\n")),
         "/metrics" if is_own_host || !is_loopback => {
             respond(StatusCode::OK, "text/plain; version=0.0.4", admin.metrics.render())
         }

@@ -41,8 +41,8 @@ spec:
             - { name: otlp-grpc, containerPort: 4317 }
             - { name: otlp-http, containerPort: 4318 }
             - { name: admin, containerPort: 4380 }
-          startupProbe: { httpGet: { path: /readyz, port: admin }, periodSeconds: 1, failureThreshold: 60 }
-          readinessProbe: { httpGet: { path: /readyz, port: admin } }
+          # No readiness probe: a full queue must not take the application out of service.
+          startupProbe: { httpGet: { path: /healthz, port: admin }, periodSeconds: 1, failureThreshold: 60 }
           livenessProbe: { httpGet: { path: /healthz, port: admin } }
           resources:
             requests: { cpu: 50m, memory: 64Mi }

@@ -54,7 +54,7 @@ spec:
             - { name: otlp-grpc, containerPort: 4317 }
             - { name: otlp-http, containerPort: 4318 }
             - { name: admin, containerPort: 4380 }
-          startupProbe: { httpGet: { path: /readyz, port: admin }, periodSeconds: 1, failureThreshold: 60 }
+          startupProbe: { httpGet: { path: /healthz, port: admin }, periodSeconds: 1, failureThreshold: 60 }
           readinessProbe: { httpGet: { path: /readyz, port: admin } }
           livenessProbe: { httpGet: { path: /healthz, port: admin } }
           resources:

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::iter::repeat_n;
 use std::time::Duration;
 
-use spanway_model::{MaxDepth, Span};
+use spanway_model::{ContentPolicy, MaxDepth, Span};
 use spanway_processors::{Chain, Removed, State, Wait, Work};
 use spanway_queue::{Kind, Record};
 
@@ -57,7 +57,7 @@ impl Engine {
         let restored = match record.kind {
             Kind::State => self.state.restore(&record.bytes),
             Kind::Parked | Kind::Release => self.parking.restore(record),
-            Kind::Spans => Some(()),
+            Kind::Spans | Kind::Policy => Some(()),
         };
         if restored.is_none() {
             tracing::warn!("skipped a {:?} record of the queue that cannot be read", record.kind);
@@ -188,6 +188,7 @@ impl Turn {
             commit.items += items as u32;
             commit.records.push(Record { kind: Kind::Spans, bytes: request });
         }
+        commit.records.extend((commit.items > 0).then(|| Record::policy(chain.fingerprint())));
         if let (Some(observer), Some(removed)) = (observer, self.removed) {
             observer.removed(removed);
         }

@@ -130,7 +130,7 @@ impl Lane {
         self.leaving.items += items;
         for record in records {
             match record.kind {
-                Kind::Spans => self.leaving.records.push(record),
+                Kind::Spans | Kind::Policy => self.leaving.records.push(record),
                 _ => record.write(&mut self.changes),
             }
         }

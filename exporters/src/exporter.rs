@@ -16,7 +16,7 @@ pub trait Exporter: Send + Sync {
         None
     }
 
-    /// Rewrites an OTLP request for the backend. It runs once, before any splitting.
+    /// Rewrites an OTLP request for the backend. It keeps the items, and their order.
     fn adapt(&self, _: Signal, request: Bytes) -> Bytes {
         request
     }
@@ -24,8 +24,13 @@ pub trait Exporter: Send + Sync {
     /// Turns an OTLP request into what [`Self::send`] takes. It may block.
     fn encode(&self, signal: Signal, request: Bytes) -> anyhow::Result<Bytes>;
 
-    /// Makes one attempt.
-    fn send(&self, signal: Signal, body: Bytes) -> BoxFuture<'_, Result<PartialSuccess, ExportError>>;
+    /// Makes one attempt, which is dropped after `timeout`.
+    fn send(
+        &self,
+        signal: Signal,
+        body: Bytes,
+        timeout: Duration,
+    ) -> BoxFuture<'_, Result<PartialSuccess, ExportError>>;
 
     /// Whether requests must go one at a time, in order.
     fn is_sequential(&self) -> bool {

@@ -6,17 +6,19 @@ mod codec;
 mod consumer;
 mod id;
 mod key;
+mod policy;
 mod shard;
 mod value;
 mod wire;
 
 pub use batch::{
-    Attribute, Attributes, AttributesMut, Batch, Event, Handle, Link, Rejected, Scope, Span, SpanKind,
-    SpanMut,
+    Attribute, Attributes, AttributesMut, Batch, Event, Handle, Item, Link, LogRecord, Rejected, Scope, Span,
+    SpanKind, SpanMut, rewrite,
 };
-pub use codec::{DecodeError, MaxDepth, Signal, items, json, repair};
+pub use codec::{DecodeError, Holder, MaxDepth, Signal, items, json, repair};
 pub use consumer::{Accepted, Consumer, Export, Refusal};
 pub use id::{SpanContext, SpanId, TraceId};
 pub use key::{Key, Term, Vocabulary};
+pub use policy::ContentPolicy;
 pub use shard::{Mark, NewShard, Shard};
 pub use value::{Array, ArrayBuf, Kind, Value};

@@ -199,6 +199,19 @@ fn any_len(kind: Kind, payload: usize) -> usize {
 #[inline(always)]
 fn put_any_header(out: &mut Vec<u8>, field: u32, kind: Kind, payload: usize) {
     wire::put_header(out, field, any_len(kind, payload));
+    put_kind(out, kind, payload);
+}
+
+/// Writes the inside of an `AnyValue`.
+pub(crate) fn put_any(out: &mut Vec<u8>, value: Value) {
+    let mut scratch = [0; 10];
+    let (kind, payload) = value.parts(&mut scratch);
+    put_kind(out, kind, payload.len());
+    out.extend_from_slice(payload);
+}
+
+#[inline(always)]
+fn put_kind(out: &mut Vec<u8>, kind: Kind, payload: usize) {
     match kind {
         Kind::Empty => {}
         kind if kind.is_scalar() => out.push(kind as u8),

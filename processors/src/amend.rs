@@ -57,7 +57,7 @@ enum Scalar {
 }
 
 pub struct Amend {
-    is_resource: bool,
+    pub is_resource: bool,
     actions: Vec<(Action, Option<Regex>)>,
 }
 
@@ -93,22 +93,30 @@ impl Amend {
     }
 
     pub fn apply(&self, batch: &mut Batch, vocabulary: &Vocabulary) {
-        let (resources, spans) = (batch.resources().len(), batch.len());
-        for (action, pattern) in &self.actions {
-            if self.is_resource {
-                (0..resources)
-                    .for_each(|index| action.apply(pattern.as_ref(), batch.resource_mut(index), vocabulary));
-            } else {
-                (0..spans).for_each(|index| {
-                    action.apply(pattern.as_ref(), batch.span_mut(index).attributes(), vocabulary)
-                });
-            }
+        if self.is_resource {
+            let resources = batch.resources().len();
+            (0..resources).for_each(|index| self.edit(&mut batch.resource_mut(index), vocabulary));
+        } else {
+            (0..batch.len()).for_each(|index| self.edit(&mut batch.span_mut(index).attributes(), vocabulary));
         }
+    }
+
+    pub fn edit(&self, attributes: &mut AttributesMut, vocabulary: &Vocabulary) {
+        for (action, pattern) in &self.actions {
+            action.apply(pattern.as_ref(), attributes, vocabulary);
+        }
+    }
+
+    /// Each key that it sets, with the key that the value is copied from.
+    pub fn written_keys(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        let actions = self.actions.iter().map(|(action, _)| action);
+        let setters = actions.filter(|action| !matches!(action.action, Verb::Delete | Verb::Hash));
+        setters.filter_map(|action| Some((action.key.as_deref()?, action.from_attribute.as_deref())))
     }
 }
 
 impl Action {
-    fn apply(&self, pattern: Option<&Regex>, mut attributes: AttributesMut, vocabulary: &Vocabulary) {
+    fn apply(&self, pattern: Option<&Regex>, attributes: &mut AttributesMut, vocabulary: &Vocabulary) {
         let key = self.key.as_deref().unwrap_or_default();
         let is_target = |pair: &Attribute| {
             pair.key_bytes() == key.as_bytes() || pattern.is_some_and(|keys| keys.is_match(pair.key()))

@@ -13,7 +13,7 @@ use crate::amend::{Amend, AmendConfig};
 use crate::lexicon::Lexicon;
 use crate::link::Link;
 use crate::recognise::{Fields, Identity};
-use crate::strip::Strip;
+use crate::strip::{NameJudge, Strip};
 use crate::usage::Counter;
 use crate::work::{Facts, Forest};
 use crate::{
@@ -39,21 +39,23 @@ impl ChainConfig {
     }
 
     /// What can reach the pipeline's exporters, in a few words.
-    pub fn describe(&self) -> String {
-        self.strip
-            .as_ref()
-            .map_or_else(|| "EVERYTHING, prompts included (allow_content)".to_owned(), StripConfig::describe)
+    pub fn describe(&self, signal: Signal) -> String {
+        match &self.strip {
+            Some(strip) => strip.describe(signal),
+            None => "EVERYTHING, prompts included (the pipeline has no strip)".to_owned(),
+        }
     }
 }
 
 pub struct Chain {
-    lexicon: Lexicon,
+    pub(crate) lexicon: Lexicon,
+    pub(crate) fingerprint: u64,
     dedupe: Option<DedupeConfig>,
     link: Option<Link>,
     usage: Option<Counter>,
     names_errors: bool,
-    strip: Option<Strip>,
-    amend: Vec<Amend>,
+    pub(crate) strip: Option<Strip>,
+    pub(crate) amend: Vec<Amend>,
 }
 
 impl Chain {
@@ -63,12 +65,14 @@ impl Chain {
         let is_strict = config.strip.as_ref().is_some_and(|strip| strip.strict);
         let usage = config.usage.as_ref().map(|usage| Counter::new(usage, wait, !is_strict));
         let strip = config.strip.as_ref().map(|strip| Strip::new(strip, &mut lexicon));
+        let strip = strip.transpose().context("processors.strip")?;
         Ok(Self {
+            fingerprint: strip.as_ref().map_or(0, Strip::fingerprint),
             dedupe: config.dedupe.clone(),
             link: config.link.clone().map(Link::new),
             usage: usage.transpose().context("processors.usage")?,
             names_errors: config.error_type.is_some(),
-            strip: strip.transpose().context("processors.strip")?,
+            strip,
             amend: config.amend.iter().map(Amend::new).collect::<Result<_, _>>()?,
             lexicon,
         })
@@ -111,15 +115,16 @@ impl Chain {
             return self.read(body, max_depth);
         }
         let request = self.process_other(signal, &body, max_depth)?;
-        let other = Some((items::count(signal, &request) as usize, request.into()));
+        let other = Some((items::count(signal, &request) as usize, request));
         let digest = self.dedupe.as_ref().map(|_| dedupe::digest(&body));
         Ok(Work { batch: Batch::default(), facts: Vec::new(), forest: Forest::default(), digest, other })
     }
 
     fn read_spans(&self, batch: &mut Batch) -> Vec<Facts> {
-        let scopes: Vec<_> = batch.scopes().map(|scope| Identity::of_scope(&self.lexicon, scope)).collect();
+        let scopes: Vec<_> =
+            batch.scopes().map(|scope| Identity::of_scope(&self.lexicon, scope.name())).collect();
         let mut usage = self.usage.as_ref().map(|usage| usage.reader(batch));
-        let mut fields = Fields::default();
+        let (mut fields, mut judge) = (Fields::default(), NameJudge::default());
         let indices = 0..batch.len();
         let read_span = |index| {
             // Before anything remembers the user.
@@ -127,7 +132,7 @@ impl Chain {
                 users.apply(&mut batch.span_mut(index).attributes(), &self.lexicon);
             }
             let span = batch.span(index);
-            let identity = scopes[span.scope_index()].of_span(&self.lexicon, span, &mut fields);
+            let identity = self.identify_span(scopes[span.scope_index()], span, &mut fields, &mut judge);
             if let Some(link) = &self.link {
                 link.read(batch, index, identity, &fields);
             }
@@ -138,6 +143,41 @@ impl Chain {
             Facts { identity, usage, ..Facts::default() }
         };
         indices.map(read_span).collect()
+    }
+
+    pub(crate) fn identify(&self, batch: &Batch) -> Vec<Identity> {
+        let (mut fields, mut judge) = (Fields::default(), NameJudge::default());
+        let identify = |span: spanway_model::Span| {
+            let scope = Identity::of_scope(&self.lexicon, span.scope().name());
+            self.identify_span(scope, span, &mut fields, &mut judge)
+        };
+        batch.spans().map(identify).collect()
+    }
+
+    fn identify_span(
+        &self,
+        scope: Identity,
+        span: spanway_model::Span,
+        fields: &mut Fields,
+        judge: &mut NameJudge,
+    ) -> Identity {
+        let identity = scope.of_span(&self.lexicon, span, fields);
+        let is_content = self.strip.is_some() && judge.is_content(span.name_bytes(), span, &self.lexicon);
+        if is_content { identity.with(crate::dialect::Traits::NAME_IS_CONTENT) } else { identity }
+    }
+
+    /// Why an exporter's `match` on this key would match nothing, if that is certain.
+    pub fn why_unmatchable(&self, key: &str) -> Option<&'static str> {
+        if self.amend.iter().any(|amend| amend.is_resource && amend.written_keys().any(|(own, _)| own == key))
+        {
+            None
+        } else if self.lexicon.is_span_key(key) {
+            Some("only spans have it, and match reads resource attributes")
+        } else if self.strip.as_ref().is_some_and(|strip| !strip.spares_resource_key(key, &self.lexicon)) {
+            Some("strip removes it first; list it in strip.allow, and not in deny")
+        } else {
+            None
+        }
     }
 
     /// Whether `dedupe` has seen this request. If not, it has now.
@@ -165,17 +205,14 @@ impl Chain {
             usage.write(work, &self.lexicon);
         }
         if let Some(strip) = &self.strip {
-            strip.apply(work, &self.lexicon, removed);
+            let identities = work.facts.iter().map(|facts| facts.identity).enumerate();
+            strip.pass(&self.lexicon, removed).spans(&mut work.batch, identities);
         }
     }
 
     /// The operator's own edits. They come after parking, since they must happen exactly once.
     pub fn amend(&self, work: &mut Work) {
         self.amend.iter().for_each(|amend| amend.apply(&mut work.batch, &self.lexicon.vocabulary));
-    }
-
-    pub(crate) fn denies(&self, key: &str) -> bool {
-        self.strip.as_ref().is_some_and(|strip| strip.config.deny.matches(key))
     }
 
     /// Says what the operator should know of the traffic so far. `is_final` is for shutdown.

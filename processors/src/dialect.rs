@@ -48,6 +48,7 @@ pub struct Rule {
 pub enum When {
     Name(&'static str),
     NameStarts(&'static str),
+    NameEnds(&'static str),
     ScopeStarts(&'static str),
     Has(&'static str),
     /// The key has one of these values, in any case. One that begins with `*` is a suffix.
@@ -92,7 +93,7 @@ pub enum Role {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traits(u16);
+pub struct Traits(u32);
 
 impl Traits {
     pub const NONE: Self = Self(0);
@@ -122,6 +123,10 @@ impl Traits {
     pub const FIXED_NAME: Self = Self(1 << 11);
     /// A Pi Durable submission that waits behind a running one.
     pub const QUEUED: Self = Self(1 << 12);
+    /// Its emitter names some spans after their prompt.
+    pub const NAMES_BY_PROMPT: Self = Self(1 << 13);
+    /// Its name holds content, so `strip` rebuilds it, and nothing may be derived from it.
+    pub const NAME_IS_CONTENT: Self = Self(1 << 14);
 
     pub const fn and(self, other: Self) -> Self {
         Self(self.0 | other.0)
@@ -200,8 +205,10 @@ pub enum Shape {
     Word,
     /// A few words in any script, and no sentence.
     Name,
-    /// One line that a library or the span names give, such as a user agent.
+    /// One line that a library gives, such as a user agent.
     Line,
+    /// The names of a span and of its ancestors.
+    Path,
     /// A URL, of which the origin stays.
     Url,
 }

@@ -10,6 +10,12 @@ use crate::dialects::DIALECTS;
 pub type Dialects = u32;
 const _: () = assert!(DIALECTS.len() <= Dialects::BITS as usize);
 
+/// The known keys that emitters also put on resources.
+const RESOURCE_KEYS: &str =
+    "service. deployment. telemetry. host. os. process. container. k8s. cloud. faas. aws.
+    azure. gcp.client. otel. user. enduser. session.id user_agent.original rivetkit.version logfire.version
+    openinference.project.name langfuse.environment langfuse.release gen_ai.agent.id gen_ai.main_agent.";
+
 pub struct Lexicon {
     pub vocabulary: Vocabulary,
     entries: Vec<Entry>,
@@ -90,7 +96,9 @@ impl Lexicon {
             for (&rule, rank) in dialect.rules.iter().zip(&mut ranks) {
                 let mut ranked = Ranked { rule, rank, dialect: 1 << index, values: Vec::new() };
                 match rule.when {
-                    When::Name(_) | When::NameStarts(_) => lexicon.name_rules.push(ranked),
+                    When::Name(_) | When::NameStarts(_) | When::NameEnds(_) => {
+                        lexicon.name_rules.push(ranked)
+                    }
                     When::ScopeStarts(_) => lexicon.scope_rules.push(ranked),
                     When::Has(key) => lexicon.add(key).rules.push(ranked),
                     When::Is(key, values) | When::RootIs(key, values) => {
@@ -124,6 +132,14 @@ impl Lexicon {
     pub fn is_usage(&self, term: Term, key: &[u8]) -> bool {
         self.entry(term).fields.iter().any(|(field, _)| field.is_usage())
             || self.usage_prefixes.iter().any(|prefix| key.starts_with(prefix.as_bytes()))
+    }
+
+    /// Whether the conventions or a dialect put the key on spans, and never on resources.
+    pub fn is_span_key(&self, key: &str) -> bool {
+        let entry = self.entry(self.vocabulary.look_up(key.as_bytes()));
+        let is_known = (entry.class != Class::Unknown && entry.owners == 0 && key.contains('.'))
+            || ["gen_ai.", "spanway."].iter().any(|prefix| key.starts_with(prefix));
+        is_known && !RESOURCE_KEYS.split_whitespace().any(|prefix| key.starts_with(prefix))
     }
 
     pub fn field_of(&self, attribute: Attribute) -> Option<Field> {

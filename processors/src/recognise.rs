@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use spanway_model::{Attribute, Batch, Handle, Kind, Scope, Span, Value};
+use spanway_model::{Attribute, Attributes, Batch, Handle, Kind, Span, Value};
 
 use crate::dialect::{Field, Role, Traits, When};
 use crate::lexicon::{Dialects, Lexicon, Ranked};
@@ -28,10 +28,10 @@ impl Identity {
     }
 
     /// What all the spans of a scope have in common.
-    pub fn of_scope(lexicon: &Lexicon, scope: Scope) -> Self {
+    pub fn of_scope(lexicon: &Lexicon, scope: &str) -> Self {
         let mut identity = Self::default();
         for ranked in &lexicon.scope_rules {
-            if matches!(ranked.rule.when, When::ScopeStarts(prefix) if scope.name().starts_with(prefix)) {
+            if matches!(ranked.rule.when, When::ScopeStarts(prefix) if scope.starts_with(prefix)) {
                 identity.apply(ranked);
             }
         }
@@ -39,26 +39,47 @@ impl Identity {
     }
 
     /// Narrows a scope's identity to that of one of its spans, and finds that span's fields.
-    pub fn of_span(mut self, lexicon: &Lexicon, span: Span, fields: &mut Fields) -> Self {
+    pub fn of_span(self, lexicon: &Lexicon, span: Span, fields: &mut Fields) -> Self {
+        self.narrow(lexicon, span.attributes(), span.name_bytes(), span.parent().is_none(), fields)
+    }
+
+    /// The same for a log record or a data point.
+    pub fn of_item(self, lexicon: &Lexicon, attributes: Attributes, fields: &mut Fields) -> Self {
+        self.narrow(lexicon, attributes, b"", false, fields)
+    }
+
+    pub fn with(self, traits: Traits) -> Self {
+        Self { traits: self.traits.and(traits), ..self }
+    }
+
+    #[inline]
+    fn narrow(
+        mut self,
+        lexicon: &Lexicon,
+        attributes: Attributes,
+        name: &[u8],
+        is_root: bool,
+        fields: &mut Fields,
+    ) -> Self {
         fields.present = 0;
         let mut has_bare_keys = false;
-        for attribute in span.attributes().iter() {
+        for attribute in attributes.iter() {
             let entry = lexicon.entry(attribute.term());
             if entry.rules.is_empty() && entry.fields.is_empty() {
                 continue;
             } else if entry.owners == 0 {
-                self.read(lexicon, span, attribute, fields);
+                self.read(lexicon, is_root, attribute, fields);
             } else {
                 has_bare_keys = true;
             }
         }
-        let name = span.name_bytes();
         for ranked in &lexicon.name_rules {
             let holds = match ranked.rule.when {
                 When::Name(text) => name == text.as_bytes(),
                 When::NameStarts(text) => {
                     name.first() == text.as_bytes().first() && name.starts_with(text.as_bytes())
                 }
+                When::NameEnds(text) => name.ends_with(text.as_bytes()),
                 _ => false,
             };
             if holds && self.has(ranked.rule.given) {
@@ -66,16 +87,16 @@ impl Identity {
             }
         }
         // Only now is it known whose bare keys they are.
-        for attribute in span.attributes().iter().filter(|_| has_bare_keys) {
+        for attribute in attributes.iter().filter(|_| has_bare_keys) {
             if lexicon.entry(attribute.term()).owners & self.dialects != 0 {
-                self.read(lexicon, span, attribute, fields);
+                self.read(lexicon, is_root, attribute, fields);
             }
         }
         self
     }
 
     #[inline]
-    fn read(&mut self, lexicon: &Lexicon, span: Span, attribute: Attribute, fields: &mut Fields) {
+    fn read(&mut self, lexicon: &Lexicon, is_root: bool, attribute: Attribute, fields: &mut Fields) {
         let entry = lexicon.entry(attribute.term());
         for &(field, rank) in &entry.fields {
             fields.offer(field, rank, attribute);
@@ -84,7 +105,7 @@ impl Identity {
             let is_listed = || ranked.values.iter().any(|pattern| value_matches(pattern, attribute));
             let holds = match ranked.rule.when {
                 When::Is(..) => is_listed(),
-                When::RootIs(..) => span.parent().is_none() && is_listed(),
+                When::RootIs(..) => is_root && is_listed(),
                 _ => true,
             };
             if holds {

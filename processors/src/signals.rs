@@ -1,25 +1,11 @@
-//! Logs and metrics. Their attributes ride through `strip` on stand-in spans, so that one policy
-//! serves all three signals.
+//! Logs and metrics, and a second pass of `strip` over any signal.
 
-use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
-use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-use opentelemetry_proto::tonic::common::v1::{InstrumentationScope, KeyValue};
-use opentelemetry_proto::tonic::logs::v1::LogRecord;
-use opentelemetry_proto::tonic::metrics::v1::metric::Data;
-use opentelemetry_proto::tonic::metrics::v1::{Exemplar, Metric};
-use opentelemetry_proto::tonic::resource::v1::Resource;
-use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
-use prost::Message;
-use spanway_model::{DecodeError, MaxDepth, Signal, repair};
+use bytes::Bytes;
+use spanway_model::{Batch, ContentPolicy, DecodeError, Holder, Item, MaxDepth, Signal, items, rewrite};
 
 use crate::Chain;
+use crate::lexicon::Class;
 
-/// The keys under which a body is judged: as a message if the record is a GenAI event, else as
-/// an ordinary service's text.
-const GENAI_BODY: &str = "gen_ai.event.body";
-const BODY: &str = "log.body";
-/// These signals are decoded into owned types, where an empty item costs a hundred times its bytes.
 const MAX_ITEMS: u64 = 1_000_000;
 
 impl Chain {
@@ -28,131 +14,50 @@ impl Chain {
         signal: Signal,
         body: &[u8],
         max_depth: MaxDepth,
-    ) -> Result<Vec<u8>, DecodeError> {
-        let regular = repair(signal, body, max_depth)?;
-        if spanway_model::items::count(signal, &regular) > MAX_ITEMS {
+    ) -> Result<Bytes, DecodeError> {
+        if items::count(signal, body) > MAX_ITEMS {
             return Err(DecodeError::new("a request may hold at most a million log records or data points"));
         }
-        if signal == Signal::Logs { self.process_logs(&regular) } else { self.process_metrics(&regular) }
-    }
-
-    fn process_logs(&self, body: &[u8]) -> Result<Vec<u8>, DecodeError> {
-        let mut request: ExportLogsServiceRequest = decode(body)?;
-        request.resource_logs.retain_mut(|group| {
-            group.scope_logs.retain(|scope| !scope.log_records.is_empty());
-            !group.scope_logs.is_empty()
-        });
-        let stand_ins = request.resource_logs.iter_mut().map(|group| {
-            let scopes = group
-                .scope_logs
-                .iter_mut()
-                .map(|logs| (logs.scope.take(), logs.log_records.iter_mut().map(stand_in).collect()));
-            group_of(group.resource.take(), scopes)
-        });
-        for (processed, group) in
-            self.strip_stand_ins(stand_ins.collect())?.into_iter().zip(&mut request.resource_logs)
-        {
-            group.resource = processed.resource;
-            for (processed, logs) in processed.scope_spans.into_iter().zip(&mut group.scope_logs) {
-                logs.scope = processed.scope;
-                processed
-                    .spans
-                    .into_iter()
-                    .zip(&mut logs.log_records)
-                    .for_each(|(span, record)| take_back(span, record));
+        let mut strip = self.strip.as_ref().map(|strip| strip.pass(&self.lexicon, None).items());
+        let vocabulary = &self.lexicon.vocabulary;
+        rewrite(signal, body, vocabulary, max_depth, &mut |item: &mut Item| {
+            strip.iter_mut().for_each(|strip| strip(item));
+            let edits = |is_resource| if is_resource { Holder::Resource } else { Holder::LogRecord };
+            for amend in self.amend.iter().filter(|amend| edits(amend.is_resource) == item.holder) {
+                amend.edit(&mut item.attributes, vocabulary);
             }
-        }
-        Ok(request.encode_to_vec())
+        })
     }
 
-    fn process_metrics(&self, body: &[u8]) -> Result<Vec<u8>, DecodeError> {
-        let mut request: ExportMetricsServiceRequest = decode(body)?;
-        let alone = || [(None, vec![stand_in(&mut LogRecord::default())])].into_iter();
-        let stand_ins =
-            request.resource_metrics.iter_mut().map(|group| group_of(group.resource.take(), alone()));
-        let deny = |attributes: &mut Vec<KeyValue>| attributes.retain(|pair| !self.denies(&pair.key));
-        for (processed, group) in
-            self.strip_stand_ins(stand_ins.collect())?.into_iter().zip(&mut request.resource_metrics)
-        {
-            group.resource = processed.resource;
-            for metrics in &mut group.scope_metrics {
-                metrics.scope.iter_mut().for_each(|scope| deny(&mut scope.attributes));
-                metrics.metrics.iter_mut().for_each(|metric| each_attribute_list(metric, &deny));
-            }
-        }
-        Ok(request.encode_to_vec())
-    }
-
-    fn strip_stand_ins(&self, resource_spans: Vec<ResourceSpans>) -> Result<Vec<ResourceSpans>, DecodeError> {
-        let mut work = self
-            .read(ExportTraceServiceRequest { resource_spans }.encode_to_vec().into(), MaxDepth::HIGHEST)?;
-        self.finish(&mut work, None);
-        self.amend(&mut work);
-        Ok(decode::<ExportTraceServiceRequest>(&work.batch.encode())?.resource_spans)
+    /// The keys that the operator's edits write, unless they copy what `strip` would remove.
+    pub(crate) fn added_keys(&self) -> Vec<String> {
+        let Some(strip) = &self.strip else { return Vec::new() };
+        let is_sent = |source: &str| {
+            let class = self.lexicon.entry(self.lexicon.vocabulary.look_up(source.as_bytes())).class;
+            let is_allowed = strip.config.allow.matches(source) && class == Class::Unknown;
+            !strip.config.deny.matches(source)
+                && (strip.config.allow.names(source) || is_allowed || matches!(class, Class::Metadata(_)))
+        };
+        let written = self.amend.iter().flat_map(|amend| amend.written_keys());
+        written.filter(|(_, source)| source.is_none_or(is_sent)).map(|(key, _)| key.to_owned()).collect()
     }
 }
 
-fn decode<T: Message + Default>(body: &[u8]) -> Result<T, DecodeError> {
-    T::decode(body).map_err(|error| DecodeError::new(error.to_string()))
-}
-
-fn group_of(
-    resource: Option<Resource>,
-    scopes: impl Iterator<Item = (Option<InstrumentationScope>, Vec<Span>)>,
-) -> ResourceSpans {
-    let scope_spans =
-        scopes.map(|(scope, spans)| ScopeSpans { scope, spans, ..ScopeSpans::default() }).collect();
-    ResourceSpans { resource, scope_spans, ..ResourceSpans::default() }
-}
-
-fn stand_in(record: &mut LogRecord) -> Span {
-    let mut attributes = std::mem::take(&mut record.attributes);
-    let is_genai = record.event_name.starts_with("gen_ai.")
-        || attributes.iter().any(|pair| pair.key.starts_with("gen_ai."));
-    let key = if is_genai { GENAI_BODY } else { BODY }.to_owned();
-    attributes.extend(record.body.take().map(|body| KeyValue {
-        key,
-        value: Some(body),
-        ..KeyValue::default()
-    }));
-    let dropped_attributes_count = record.dropped_attributes_count;
-    Span {
-        trace_id: vec![1; 16],
-        span_id: vec![1; 8],
-        attributes,
-        dropped_attributes_count,
-        ..Span::default()
+impl ContentPolicy for Chain {
+    fn fingerprint(&self) -> u64 {
+        self.fingerprint
     }
-}
 
-fn take_back(mut span: Span, record: &mut LogRecord) {
-    record.body = span
-        .attributes
-        .extract_if(.., |pair| pair.key == BODY || pair.key == GENAI_BODY)
-        .last()
-        .and_then(|body| body.value);
-    (record.attributes, record.dropped_attributes_count) = (span.attributes, span.dropped_attributes_count);
-}
-
-fn each_attribute_list(metric: &mut Metric, visit: &impl Fn(&mut Vec<KeyValue>)) {
-    let point = |attributes: &mut Vec<KeyValue>, exemplars: &mut [Exemplar]| {
-        visit(attributes);
-        exemplars.iter_mut().for_each(|exemplar| visit(&mut exemplar.filtered_attributes));
-    };
-    match &mut metric.data {
-        Some(Data::Gauge(data)) => {
-            data.data_points.iter_mut().for_each(|at| point(&mut at.attributes, &mut at.exemplars))
+    fn apply_again(&self, signal: Signal, request: Bytes) -> Result<Bytes, DecodeError> {
+        let Some(strip) = &self.strip else { return Ok(request) };
+        let (spared, vocabulary) = (self.added_keys(), &self.lexicon.vocabulary);
+        let mut pass = strip.pass(&self.lexicon, None).sparing(&spared);
+        if signal != Signal::Traces {
+            return rewrite(signal, &request, vocabulary, MaxDepth::HIGHEST, &mut pass.items());
         }
-        Some(Data::Sum(data)) => {
-            data.data_points.iter_mut().for_each(|at| point(&mut at.attributes, &mut at.exemplars))
-        }
-        Some(Data::Histogram(data)) => {
-            data.data_points.iter_mut().for_each(|at| point(&mut at.attributes, &mut at.exemplars))
-        }
-        Some(Data::ExponentialHistogram(data)) => {
-            data.data_points.iter_mut().for_each(|at| point(&mut at.attributes, &mut at.exemplars));
-        }
-        Some(Data::Summary(data)) => data.data_points.iter_mut().for_each(|at| visit(&mut at.attributes)),
-        None => {}
+        let mut batch = Batch::parse(request, vocabulary, MaxDepth::HIGHEST)?;
+        let identities = self.identify(&batch);
+        pass.spans(&mut batch, identities.into_iter().enumerate());
+        Ok(batch.encode())
     }
 }

@@ -11,9 +11,14 @@ use bytes::{Buf, BufMut};
 use crate::Position;
 use crate::folder::{Folder, escape, unescape};
 
-/// One sector, overwritten in place: the write is atomic, and needs no free space.
-const FILE_LEN: usize = 512;
-const MAX_SAVED_RANGES: usize = (FILE_LEN - 20) / 28;
+/// The file is overwritten in place, a sector at a time: that is atomic, and needs no free space.
+/// Each sector has the floor and some of the ranges. What is settled stays settled, so a stale
+/// sector is still true.
+const SECTOR_LEN: usize = 512;
+const SECTORS: usize = 8;
+const RANGES_IN_SECTOR: usize = (SECTOR_LEN - 20) / 28;
+/// The most chunks that may be unsettled at once, if a restart is to repeat no others.
+pub const MAX_LEASES: usize = SECTORS * RANGES_IN_SECTOR;
 const EXTENSION: &str = ".cursor";
 const ORPHAN_EXTENSION: &str = ".orphan";
 pub const ORPHAN_LIFETIME: Duration = Duration::from_secs(7 * 86_400);
@@ -65,26 +70,39 @@ impl Progress {
     }
 
     fn encode(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(FILE_LEN);
+        let mut groups = self.ranges.chunks(RANGES_IN_SECTOR).take(SECTORS);
+        let first = self.encode_sector(groups.next().unwrap_or_default());
+        first.into_iter().chain(groups.flat_map(|ranges| self.encode_sector(ranges))).collect()
+    }
+
+    fn encode_sector(&self, ranges: &[Range<Position>]) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(SECTOR_LEN);
         bytes.put_u64_le(self.floor.offset);
         bytes.put_u64_le(self.floor.items);
-        for Range { start, end } in self.ranges.iter().take(MAX_SAVED_RANGES) {
+        for Range { start, end } in ranges {
             bytes.put_u64_le(end.offset);
             bytes.put_u64_le(end.items);
             bytes.put_u64_le(start.offset);
             bytes.put_u32_le(end.items.saturating_sub(start.items).try_into().unwrap_or(u32::MAX));
         }
-        bytes.resize(FILE_LEN - 4, 0);
+        bytes.resize(SECTOR_LEN - 4, 0);
         bytes.put_u32_le(crc32fast::hash(&bytes));
         bytes
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
-        let (mut body, checksum) = bytes.split_last_chunk().filter(|_| bytes.len() == FILE_LEN)?;
+        let mut sectors = bytes.as_chunks().0.iter().map(Self::decode_sector);
+        let mut progress = sectors.next()??;
+        sectors.flatten().flat_map(|sector| sector.ranges).for_each(|range| progress.settle(range));
+        Some(progress)
+    }
+
+    fn decode_sector(bytes: &[u8; SECTOR_LEN]) -> Option<Self> {
+        let (mut body, checksum) = bytes.split_last_chunk()?;
         (crc32fast::hash(body) == u32::from_le_bytes(*checksum)).then_some(())?;
         let position = |body: &mut &[u8]| Position { offset: body.get_u64_le(), items: body.get_u64_le() };
         let floor = position(&mut body);
-        let ranges = (0..MAX_SAVED_RANGES).map(|_| {
+        let ranges = (0..RANGES_IN_SECTOR).map(|_| {
             let (end, offset) = (position(&mut body), body.get_u64_le());
             Position { offset, items: end.items.saturating_sub(body.get_u32_le().into()) }..end
         });
@@ -134,7 +152,7 @@ impl CursorFile {
         let (owned, orphaned) = file_names(reader);
         let _ = fs::rename(folder.path().join(orphaned), folder.path().join(&owned));
         let file = folder.open(&owned)?;
-        file.set_len(FILE_LEN as u64)?;
+        file.set_len((SECTORS * SECTOR_LEN) as u64)?;
         Ok(Self(file))
     }
 

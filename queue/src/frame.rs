@@ -24,6 +24,8 @@ pub enum Kind {
     Release = 3,
     /// Changes to what the processors remember.
     State = 4,
+    /// The fingerprint of the policy that the commit's `Spans` were stripped under.
+    Policy = 5,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,7 +34,19 @@ pub struct Record {
     pub bytes: Bytes,
 }
 
+/// An OTLP request for the exporters.
+#[derive(Clone, Debug)]
+pub struct Payload {
+    pub request: Bytes,
+    /// `None` if its commit names no policy, as none does in format 1.
+    pub policy: Option<u64>,
+}
+
 impl Record {
+    pub fn policy(fingerprint: u64) -> Self {
+        Self { kind: Kind::Policy, bytes: Bytes::copy_from_slice(&fingerprint.to_le_bytes()) }
+    }
+
     pub(crate) fn header(&self) -> [u8; RECORD_HEADER_LEN] {
         let [a, b, c, d] = (self.bytes.len() as u32).to_le_bytes();
         [self.kind as u8, a, b, c, d]
@@ -47,7 +61,7 @@ impl Record {
     pub fn read_all(mut bytes: Bytes) -> Option<Vec<Self>> {
         let mut records = Vec::new();
         while let Ok(number) = bytes.try_get_u8() {
-            let kinds = [Kind::Spans, Kind::Parked, Kind::Release, Kind::State];
+            let kinds = [Kind::Spans, Kind::Parked, Kind::Release, Kind::State, Kind::Policy];
             let kind = kinds.into_iter().find(|&kind| kind as u8 == number)?;
             let len = bytes.try_get_u32_le().ok()? as usize;
             records.push(Self { kind, bytes: (len <= bytes.len()).then(|| bytes.split_to(len))? });
@@ -119,8 +133,10 @@ impl Frame {
         }
     }
 
-    pub fn payloads(&self) -> impl Iterator<Item = &Bytes> {
-        self.records.iter().filter(|record| record.kind == Kind::Spans).map(|record| &record.bytes)
+    pub fn payloads(&self) -> impl Iterator<Item = Payload> {
+        let of_kind = |kind| self.records.iter().filter(move |record| record.kind == kind);
+        let policy = of_kind(Kind::Policy).find_map(|record| (&record.bytes[..]).try_get_u64_le().ok());
+        of_kind(Kind::Spans).map(move |record| Payload { request: record.bytes.clone(), policy })
     }
 
     /// The checksum covers the frame's offset too, so bytes inside a span cannot pass for a header.

@@ -21,7 +21,8 @@ mod store;
 mod tail;
 mod writer;
 
-pub use self::frame::{Kind, Position, Record};
+pub use self::cursor::MAX_LEASES;
+pub use self::frame::{Kind, Payload, Position, Record};
 pub use self::log::{Epoch, Log, Receipt, Reservation, Ticket, Unavailable};
 pub use self::reader::{Backlog, Chunk, Lease, Reader, Retention, Watcher};
 pub use self::snapshot::Snapshot;

@@ -87,8 +87,18 @@ impl Log {
     pub fn reserve(&self, bytes: usize) -> Result<Reservation, Unavailable> {
         let mut state = self.shared.state.lock();
         let bytes = (bytes as u64).min(state.max_bytes / 4);
-        self.shared.make_room(&mut state, bytes)?;
+        self.shared.make_room(&mut state, bytes).inspect_err(|_| state.refused = Some(bytes))?;
+        state.refused.take_if(|refused| *refused <= bytes);
         Ok(Reservation { shared: self.shared.clone(), bytes })
+    }
+
+    /// Fails if the disk does, or if the last request to be refused would be refused again.
+    pub fn check_room(&self) -> Result<(), Unavailable> {
+        let refused = self.shared.state.lock().refused;
+        if refused.is_none() && !self.is_failing() {
+            return Ok(());
+        }
+        self.reserve(refused.unwrap_or(0) as usize).map(drop)
     }
 
     /// Takes the next place in the log. Later commits wait for this one, so use it promptly.

@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -13,7 +12,7 @@ use crate::cursor::{self, CursorFile, ORPHAN_LIFETIME, Progress};
 use crate::frame::Frame;
 use crate::segment::Segment;
 use crate::shared::{Hold, Shared, State};
-use crate::{Log, Position};
+use crate::{Log, Payload, Position};
 
 /// What happens to a reader's backlog when the budget is spent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +42,7 @@ struct Cursor {
 
 /// Consecutive commits. Their OTLP requests, joined end to end, are one request.
 pub struct Chunk {
-    pub payloads: Vec<Bytes>,
+    pub payloads: Vec<Payload>,
     pub items: u64,
     pub lease: Lease,
 }
@@ -184,6 +183,15 @@ impl Reader {
         self.settled = progress.into();
     }
 
+    /// Goes back to a chunk that was given up unsettled. No later lease may be out.
+    pub fn return_to(&mut self, lease: Lease) {
+        let progress = self.cursor.progress.lock().clone();
+        if let Some(hold) = self.cursor.shared.state.lock().holds.get_mut(&self.cursor.name) {
+            hold.read = hold.floor.max(lease.range.start);
+        }
+        self.settled = progress.into();
+    }
+
     pub fn has_unread(&self) -> bool {
         self.unread(&self.cursor.shared.state.lock()).is_some()
     }
@@ -275,7 +283,7 @@ struct Gather {
     end: Position,
     room: usize,
     settled: Arc<Progress>,
-    payloads: Vec<Bytes>,
+    payloads: Vec<Payload>,
     items: u64,
     /// The size of the gaps between its frames.
     missing: Position,
@@ -284,7 +292,7 @@ struct Gather {
 impl Gather {
     /// False if the frame does not fit.
     fn take(&mut self, frame: &Frame) -> bool {
-        let bytes: usize = frame.payloads().map(Bytes::len).sum();
+        let bytes: usize = frame.payloads().map(|payload| payload.request.len()).sum();
         if bytes > self.room && !self.payloads.is_empty() {
             return false;
         }
@@ -293,7 +301,7 @@ impl Gather {
         if !self.settled.covers(frame.start.offset) {
             self.room = self.room.saturating_sub(bytes);
             self.items += u64::from(frame.items);
-            self.payloads.extend(frame.payloads().cloned());
+            self.payloads.extend(frame.payloads());
         }
         true
     }

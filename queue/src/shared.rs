@@ -48,6 +48,8 @@ pub struct State {
     /// A snapshot could not be written, so segments go without one to make room for it.
     pub snapshot_is_stuck: bool,
     pub reserved: u64,
+    /// The room that a refused request needed, until that much has been free.
+    pub refused: Option<u64>,
     pub epoch: Epoch,
     /// Why the last write failed, until a checkpoint shows that the disk works again.
     pub failure: Option<String>,

@@ -14,7 +14,8 @@ use crate::shared::State;
 use crate::{Log, Position, snapshot};
 
 const FORMAT_PREFIX: &str = "spanway queue format ";
-const FORMAT: u32 = 1;
+/// Format 1 is a part of format 2, so it opens as it is.
+const FORMAT: u32 = 2;
 const PIPELINES: &str = "pipelines";
 const ORPHAN_MARK: &str = "orphaned";
 
@@ -102,6 +103,18 @@ impl Store {
             }
         }
         Ok(())
+    }
+
+    /// The bytes that any other pipeline has on disk.
+    pub fn size_of_others(&self, pipelines: &[&str]) -> u64 {
+        let Some((root, _)) = &self.0 else { return 0 };
+        let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+        let others = entries(root.path().join(PIPELINES))
+            .filter(|entry| !pipelines.contains(&unescape(&entry.file_name().to_string_lossy()).as_str()));
+        others
+            .flat_map(|folder| entries(folder.path()))
+            .filter_map(|file| Some(file.metadata().ok()?.len()))
+            .sum()
     }
 }
 

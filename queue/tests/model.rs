@@ -51,7 +51,7 @@ impl Queue {
         reader.has_unread().then_some(())?;
         let chunk = reader.next(max_bytes).await;
         assert_eq!(chunk.items, chunk.payloads.len() as u64);
-        Some((chunk.payloads.iter().map(|bytes| id_of(bytes)).collect(), chunk.lease))
+        Some((chunk.payloads.iter().map(|payload| id_of(&payload.request)).collect(), chunk.lease))
     }
 
     async fn drain(&mut self, reader: usize) -> Vec<u64> {
@@ -215,6 +215,6 @@ fn a_folder_has_one_owner_and_a_known_format() {
     let store = Store::open(folder.path()).unwrap();
     assert!(matches!(Store::open(folder.path()), Err(OpenError::Locked)));
     drop(store);
-    fs::write(folder.path().join("format"), "spanway queue format 2 2\n").unwrap();
-    assert!(matches!(Store::open(folder.path()), Err(OpenError::Newer(2))));
+    fs::write(folder.path().join("format"), "spanway queue format 3 3\n").unwrap();
+    assert!(matches!(Store::open(folder.path()), Err(OpenError::Newer(3))));
 }

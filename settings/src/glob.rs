@@ -90,6 +90,10 @@ impl ResourceMatch {
         self.0.is_empty()
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     /// False if no attribute is listed.
     pub fn matches<T: AsRef<str>>(&self, value_of: impl Fn(&str) -> Option<T>) -> bool {
         let holds = |(key, globs): (&String, &Globs)| {

@@ -37,7 +37,7 @@ pub async fn run(stay: bool, workers: Handle) -> anyhow::Result<()> {
     for request in samples::requests() {
         let body = sender.encode(Signal::Traces, request.encode_to_vec().into())?;
         sender
-            .send(Signal::Traces, body)
+            .send(Signal::Traces, body, std::time::Duration::from_secs(30))
             .await
             .map_err(|error| anyhow!("the demo's receiver refused a run: {error}"))?;
     }
@@ -47,7 +47,7 @@ pub async fn run(stay: bool, workers: Handle) -> anyhow::Result<()> {
         writeln!(io::stdout(), "The console is at {console}\nSend more to {url}/v1/traces. Ctrl-C stops.")?;
         signals.stop().await;
     }
-    service.stop().await;
+    service.stop(tokio::time::Instant::now()).await;
     Ok(writeln!(
         io::stdout(),
         "To see your own agents, run `spanway` and set\n  OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=http://localhost:4318/v1/traces"

@@ -1,81 +1,135 @@
 //! Streams the requests in saved OTLP: protobuf, JSON or JSON Lines, plain or compressed.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
-use spanway_model::{MaxDepth, Signal, json};
+use spanway_exporters::otlp::Compression;
+use spanway_model::{DecodeError, MaxDepth, Signal, items, json};
 use spanway_settings::ByteSize;
+
+use super::members::{Damage, Members};
+use super::progress::Progress;
 
 const MAX_REQUEST: ByteSize = ByteSize::mib(256);
 /// Protobuf has no mark between requests, so a long file is cut into requests of about this size.
 const PROTOBUF_REQUEST_BYTES: usize = 4 << 20;
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// How every line of the file exporter begins, and where reading goes on after damage.
+const REQUEST_START: &[u8] = b"{\"resource";
 
-/// Calls `each` with every request, as protobuf. Its errors get the file's name and position too.
+/// Some of the input could not be read. All the rest has been.
+#[derive(Debug, thiserror::Error)]
+#[error("{first}{}", if *.places > 1 { format!("; {} more places are damaged too", .places - 1) } else { String::new() })]
+pub struct Damaged {
+    first: String,
+    places: u64,
+}
+
+/// Calls `each` with every whole request, as protobuf, after the index of its file. A
+/// [`DecodeError`] from `each` counts as damage, and any other error ends the reading.
 pub fn read(
     paths: &[PathBuf],
     signal: Signal,
-    mut each: impl FnMut(Bytes) -> anyhow::Result<()>,
+    mut each: impl FnMut(usize, Bytes) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let mut progress = Progress { shown: Instant::now(), is_shown: false, bytes: 0 };
-    for path in paths {
+    let (mut progress, mut damaged) = (Progress::start(), None::<Damaged>);
+    for (index, path) in paths.iter().enumerate() {
         let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-        let mut input = open(path).with_context(|| format!("cannot read {name}"))?;
+        let mut note = |what: String| {
+            tracing::warn!("skipped a damaged part of {name}, {what}");
+            damaged.get_or_insert_with(|| Damaged { first: format!("{name}, {what}"), places: 0 }).places +=
+                1;
+        };
+        let (mut input, broken_members) = open(path).with_context(|| format!("cannot read {name}"))?;
         // Protobuf can begin with a newline and a brace, but its tags are control characters.
-        let is_json = !input
-            .fill_buf()?
-            .iter()
-            .take(512)
-            .any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
+        let start = input.fill_buf()?;
+        let is_json = begins_request(start)
+            || !start.iter().take(512).any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
         let mut position = u64::from(is_json);
         loop {
-            let start = position;
-            let mut step = || {
-                let raw = if is_json {
-                    next_json(&mut input, &mut position)?
-                } else {
-                    next_protobuf(&mut input, &mut position)?
-                };
-                progress.add(&name, raw.len());
-                match (raw.is_empty(), is_json) {
-                    (true, _) => return anyhow::Ok(false),
-                    (_, true) => each(json::to_protobuf(signal, &raw, MaxDepth::HIGHEST)?.into())?,
-                    (_, false) => each(raw.into())?,
-                }
-                Ok(true)
-            };
-            if !step().with_context(|| {
-                format!("{name}, in the request at {} {start}", if is_json { "line" } else { "byte" })
-            })? {
+            let place = format!("in the request at {} {position}", if is_json { "line" } else { "byte" });
+            let mut raw = Vec::new();
+            let next = if is_json { next_json } else { next_protobuf };
+            let ended = next(&mut input, &mut position, &mut raw).err();
+            progress.add(&name, raw.len());
+            let faults =
+                use_whole_parts(raw.as_slice(), is_json, signal, &mut |request| each(index, request))?;
+            faults.into_iter().for_each(|fault| note(format!("{place}: {fault}")));
+            if let Some(error) = &ended {
+                note(format!("{place}: {error:#}"));
+            }
+            if raw.is_empty() || ended.is_some() {
                 break;
             }
         }
+        broken_members.take().into_iter().for_each(note);
     }
-    Ok(())
+    damaged.map_or(Ok(()), |damaged| Err(damaged.into()))
 }
 
-fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
+/// Tries `raw` as one request, and failing that, each request within it. Gives the faults.
+fn use_whole_parts(
+    raw: &[u8],
+    is_json: bool,
+    signal: Signal,
+    each: &mut dyn FnMut(Bytes) -> anyhow::Result<()>,
+) -> anyhow::Result<Vec<DecodeError>> {
+    let mut attempt = |raw: &[u8]| {
+        let request = match is_json {
+            true => json::to_protobuf(signal, raw, MaxDepth::HIGHEST).map(Bytes::from),
+            false => Ok(Bytes::copy_from_slice(raw)),
+        };
+        request
+            .map_err(anyhow::Error::from)
+            .and_then(&mut *each)
+            .err()
+            .map(anyhow::Error::downcast)
+            .transpose()
+    };
+    let Some(fault) = (!raw.is_empty()).then(|| attempt(raw)).transpose()?.flatten() else {
+        return Ok(Vec::new());
+    };
+    let parts: Vec<_> = if is_json {
+        let starts =
+            memchr::memmem::find_iter(raw, REQUEST_START).filter(|&at| at > 0 && begins_request(&raw[at..]));
+        let cuts: Vec<_> = [0].into_iter().chain(starts).chain([raw.len()]).collect();
+        cuts.windows(2).map(|cut| &raw[cut[0]..cut[1]]).collect()
+    } else {
+        items::groups(raw).collect()
+    };
+    if parts.len() < 2 {
+        return Ok(vec![fault]);
+    }
+    parts.into_iter().filter_map(|part| attempt(part).transpose()).collect()
+}
+
+/// `{"resourceSpans"` does, and `{"resource"` does not.
+fn begins_request(text: &[u8]) -> bool {
+    text.strip_prefix(REQUEST_START).is_some_and(|rest| rest.first().is_some_and(|next| *next != b'"'))
+}
+
+fn open(path: &Path) -> io::Result<(Box<dyn BufRead>, Damage)> {
     let buffered = |input: Box<dyn Read>| BufReader::with_capacity(1 << 18, input);
     let mut input =
         buffered(if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) });
-    Ok(Box::new(match input.fill_buf()? {
-        [0x1f, 0x8b, ..] => buffered(Box::new(flate2::bufread::MultiGzDecoder::new(input))),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => buffered(Box::new(zstd::Decoder::with_buffer(input)?)),
-        _ => input,
-    }))
+    let damage = Damage::default();
+    Ok(match Compression::of_file(input.fill_buf()?) {
+        Compression::None => (Box::new(input), damage),
+        compression => {
+            (Box::new(buffered(Box::new(Members::new(compression, input, damage.clone())))), damage)
+        }
+    })
 }
 
-/// The lines of the next JSON value. Empty at the end.
-fn next_json(input: &mut dyn BufRead, line_number: &mut u64) -> anyhow::Result<Vec<u8>> {
-    let (mut text, mut depth) = (Vec::new(), 0);
+/// Reads the lines of the next JSON value. There are none at the end.
+fn next_json(input: &mut dyn BufRead, line_number: &mut u64, text: &mut Vec<u8>) -> anyhow::Result<()> {
+    let mut depth = 0;
     loop {
         let start = text.len();
-        if input.take(MAX_REQUEST.0).read_until(b'\n', &mut text)? == 0 {
-            return Ok(text);
+        if input.take(MAX_REQUEST.0).read_until(b'\n', text)? == 0 {
+            return Ok(());
         }
         *line_number += 1;
         ensure!(
@@ -97,61 +151,35 @@ fn next_json(input: &mut dyn BufRead, line_number: &mut u64) -> anyhow::Result<V
             }
         }
         // A line that ends inside a string is broken, and the parser will say so.
-        if depth <= 0 || in_string {
-            return Ok(text);
+        if depth <= 0 || in_string || begins_request(input.fill_buf()?) {
+            return Ok(());
         }
     }
 }
 
-/// The next top-level fields, which form a request of their own. Empty at the end.
-fn next_protobuf(input: &mut dyn BufRead, offset: &mut u64) -> anyhow::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    while bytes.len() < PROTOBUF_REQUEST_BYTES && input.take(1).read_to_end(&mut bytes)? == 1 {
-        let (start, here) = (bytes.len(), *offset + bytes.len() as u64 - 1);
-        ensure!(
-            bytes[start - 1] == 0x0a,
-            "byte {here} does not begin OTLP protobuf, and the file is not UTF-8 JSON"
-        );
-        while input.take(1).read_to_end(&mut bytes)? == 1
-            && bytes.len() - start < 10
-            && bytes.last() >= Some(&0x80)
-        {}
-        match prost::decode_length_delimiter(&bytes[start..]) {
-            Ok(len) if len > MAX_REQUEST.get() => {
-                bail!("the message at byte {here} is larger than {MAX_REQUEST}")
-            }
-            Ok(len) if input.take(len as u64).read_to_end(&mut bytes)? == len => {}
-            _ => bail!("the message at byte {here} is cut off"),
-        }
+/// Reads the next whole top-level fields, which form a request of their own. There are none at the end.
+fn next_protobuf(input: &mut dyn BufRead, offset: &mut u64, request: &mut Vec<u8>) -> anyhow::Result<()> {
+    while request.len() < PROTOBUF_REQUEST_BYTES && !input.fill_buf()?.is_empty() {
+        let start = request.len();
+        next_field(input, *offset, request).inspect_err(|_| request.truncate(start))?;
+        *offset += (request.len() - start) as u64;
     }
-    *offset += bytes.len() as u64;
-    Ok(bytes)
+    Ok(())
 }
 
-/// One line on a terminal, which is erased at the end.
-struct Progress {
-    shown: Instant,
-    is_shown: bool,
-    bytes: u64,
-}
-
-impl Progress {
-    fn add(&mut self, name: &str, bytes: usize) {
-        self.bytes += bytes as u64;
-        if self.shown.elapsed() >= PROGRESS_INTERVAL {
-            (self.shown, self.is_shown) = (Instant::now(), io::stderr().is_terminal());
-            if self.is_shown {
-                let _ =
-                    write!(io::stderr(), "\x1b[K{} read; at {}\r", ByteSize(self.bytes), name.escape_debug());
-            }
+fn next_field(input: &mut dyn BufRead, here: u64, bytes: &mut Vec<u8>) -> anyhow::Result<()> {
+    input.take(1).read_to_end(bytes)?;
+    ensure!(
+        bytes.last() == Some(&0x0a),
+        "byte {here} does not begin OTLP protobuf, and the file is not UTF-8 JSON"
+    );
+    let start = bytes.len();
+    while input.take(1).read_to_end(bytes)? == 1 && bytes.len() - start < 10 && bytes.last() >= Some(&0x80) {}
+    match prost::decode_length_delimiter(&bytes[start..]) {
+        Ok(len) if len > MAX_REQUEST.get() => {
+            bail!("the message at byte {here} is larger than {MAX_REQUEST}")
         }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.is_shown {
-            let _ = write!(io::stderr(), "\x1b[K");
-        }
+        Ok(len) if input.take(len as u64).read_to_end(bytes)? == len => Ok(()),
+        _ => bail!("the message at byte {here} is cut off"),
     }
 }

@@ -59,7 +59,7 @@ pub fn run(arguments: &Arguments, config: &Config) -> anyhow::Result<()> {
         }
         anyhow::Ok(())
     };
-    let read = files::read(&arguments.files, Signal::Traces, |request| {
+    let read = files::read(&arguments.files, Signal::Traces, |_, request| {
         let work = chain.read(request, MaxDepth::HIGHEST)?;
         if work.batch.rejected().spans > 0 {
             tracing::warn!("{}", work.batch.rejected());

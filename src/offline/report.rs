@@ -106,14 +106,18 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let mut ledger = Ledger { keys: arguments.by.iter().map(full).collect(), ..Ledger::default() };
     let period = arguments.since.unwrap_or(0)..arguments.until.unwrap_or(u64::MAX);
     let mut is_processed = false;
-    files::read(&arguments.files, Signal::Traces, |request| {
+    let read = files::read(&arguments.files, Signal::Traces, |_, request| {
         for span in Batch::reopen(request)?.spans() {
             is_processed = is_processed
                 || span.attributes().iter().any(|pair| pair.key_bytes().starts_with(b"spanway."));
             ledger.add(span, period.contains(&span.start()));
         }
         Ok(())
-    })?;
+    });
+    // What is whole in a damaged file is still added up.
+    if read.as_ref().is_err_and(|error| !error.is::<files::Damaged>() || ledger.nodes.is_empty()) {
+        return read;
+    }
     let (mut groups, mut total) = (BTreeMap::<_, Sum>::new(), Sum::default());
     for (call, resource, sum) in &ledger.calls {
         groups.entry(ledger.group_of(*call, resource)).or_default().add(*sum);
@@ -144,7 +148,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         rows.push(names.chain(total.cells(false)).collect());
         table::write_table(&mut out, &rows, ledger.keys.len())?;
     }
-    Ok(out.flush()?)
+    out.flush()?;
+    read
 }
 
 impl Ledger {

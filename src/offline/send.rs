@@ -1,20 +1,20 @@
 //! `spanway send`: saved OTLP to any endpoint, through the same delivery as a running pipeline.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use spanway_exporters::otlp::{Connection, Otlp, Protocol};
 use spanway_exporters::{Delivery, DeliveryConfig, Exporter, Phase, Route};
-use spanway_model::{MaxDepth, Signal, items, repair};
+use spanway_model::{ContentPolicy, MaxDepth, Signal, items, repair};
 use spanway_processors::{Chain, ChainConfig};
 use spanway_queue::{Kind, Record, Retention, Store};
 use spanway_settings::{Duration, Secret};
 use tokio::runtime::Handle;
 
 use super::files;
-use crate::config::Source;
+use crate::config::{Config, PipelineConfig, Source};
 use crate::service::{SET_ASIDE, build_exporter};
 
 const BUFFER_BYTES: u64 = 64 << 20;
@@ -47,19 +47,28 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments, source: Source) -> anyhow::Result<()> {
     let signal =
         Signal::ALL.into_iter().find(|signal| signal.name() == arguments.signal).unwrap_or(Signal::Traces);
-    let (exporter, strip) = match &arguments.exporter {
-        Some(id) => configured(id, &source, signal, &arguments.files)?,
-        None => (from_flags(&arguments, signal)?, None),
+    let (exporter, config) = match &arguments.exporter {
+        Some(id) => {
+            let config = source.load()?;
+            (configured(id, &config, &source, signal)?, Some(config))
+        }
+        None => (from_flags(&arguments, signal)?, source.load().ok()),
     };
+    let policy = |file: &PathBuf| match &config {
+        Some(config) => policy_for(file, arguments.exporter.as_ref(), config, signal),
+        None => Ok(None),
+    };
+    let policies = arguments.files.iter().map(policy).collect::<anyhow::Result<Vec<_>>>()?;
     let destination = exporter.destination();
     let mut config = DeliveryConfig::default();
     config.retry_on_failure.max_elapsed_time = arguments.retry_for;
     // In order, so that a spanway at the other end sees the spans as they were recorded.
-    config.sending_queue.num_consumers = 1;
+    config.sending_queue.num_consumers = Some(1);
     let route = Route {
         pipeline: "send".into(),
         exporter: "send".into(),
         signal,
+        policy: None,
         set_aside: None,
         all_matches: Vec::new(),
     };
@@ -70,13 +79,11 @@ pub async fn run(arguments: Arguments, source: Source) -> anyhow::Result<()> {
     let (watched, runtime) = (delivery.clone(), Handle::current());
     let feed = move || {
         let mut total = 0;
-        let read = files::read(&arguments.files, signal, |request| {
-            let mut request = repair(signal, &request, MaxDepth::HIGHEST)?.into();
-            if let Some(chain) = &strip {
-                let mut work = chain.read_signal(signal, request, MaxDepth::HIGHEST)?;
-                chain.finish(&mut work, None);
-                request = work.encode_leaving().0;
-            }
+        let read = files::read(&arguments.files, signal, |file, request| {
+            let request = match &policies[file] {
+                Some(policy) => policy.apply_again(signal, request)?,
+                None => repair(signal, &request, MaxDepth::HIGHEST)?.into(),
+            };
             let count = items::count(signal, &request);
             let reservation = loop {
                 ensure!(
@@ -108,29 +115,45 @@ pub async fn run(arguments: Arguments, source: Source) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A configured exporter gets no more than its pipeline would let through. What was set aside has
-/// been through that, and a second pass would remove what the operator added after it.
 fn configured(
-    id: &String,
+    id: &str,
+    config: &Config,
     source: &Source,
     signal: Signal,
-    files: &[PathBuf],
-) -> anyhow::Result<(Arc<dyn Exporter>, Option<Chain>)> {
-    let config = source.load()?;
+) -> anyhow::Result<Arc<dyn Exporter>> {
     let own =
         config.exporters.get(id).with_context(|| format!("no pipeline of {source} has the exporter {id}"))?;
-    let exporter = build_exporter(id, own, &[signal])?
-        .with_context(|| format!("the exporter {id} is off: it found no key"))?;
-    let is_set_aside =
-        |file: &PathBuf| file.canonicalize().is_ok_and(|path| path.iter().any(|part| part == SET_ASIDE));
-    if files.iter().all(is_set_aside) {
-        return Ok((exporter, None));
-    }
-    let pipeline =
-        config.pipelines.into_iter().find(|own| own.signal == signal && own.exporters.contains(id));
-    let pipeline =
-        pipeline.with_context(|| format!("no {signal} pipeline of {source} has the exporter {id}"))?;
-    Ok((exporter, Some(Chain::new(&ChainConfig { strip: pipeline.chain.strip, ..ChainConfig::default() })?)))
+    build_exporter(id, own, &[signal])?.with_context(|| format!("the exporter {id} is off: it found no key"))
+}
+
+/// The policy for one file. A configured exporter gets no more than its pipeline would let through.
+/// What was set aside is a backlog, so today's policy applies wherever it is sent.
+fn policy_for(
+    file: &Path,
+    exporter: Option<&String>,
+    config: &Config,
+    signal: Signal,
+) -> anyhow::Result<Option<Chain>> {
+    let file = file.canonicalize().unwrap_or_default();
+    let folder = file.parent().filter(|folder| folder.parent().is_some_and(|all| all.ends_with(SET_ASIDE)));
+    let storage = config.storage.directory.as_ref().and_then(|storage| storage.canonicalize().ok());
+    let is_ours = folder.is_some() && storage.is_some_and(|storage| file.starts_with(storage));
+    let route = folder.and_then(Path::file_name).unwrap_or_default().to_string_lossy().replace('+', "/");
+
+    let pipelines = config.pipelines.iter().filter(|own| own.signal == signal);
+    let candidates: Vec<_> = match exporter {
+        Some(id) => pipelines.filter(|own| own.exporters.contains(id)).collect(),
+        None if is_ours => pipelines.collect(),
+        None => return Ok(None),
+    };
+    // The pipeline that set it aside, or else one that sends no content.
+    let rank =
+        |own: &&PipelineConfig| (!route.ends_with(&format!("@{}", own.name)), own.chain.keeps_content());
+    let pipeline = candidates.into_iter().min_by_key(rank);
+    let chain = &pipeline.with_context(|| format!("no {signal} pipeline sends there"))?.chain;
+    // The keys that the operator's edits write are spared, but only where those edits wrote them.
+    let strip_alone = ChainConfig { strip: chain.strip.clone(), ..ChainConfig::default() };
+    Chain::new(if folder.is_some() { chain } else { &strip_alone }).map(Some)
 }
 
 fn from_flags(arguments: &Arguments, signal: Signal) -> anyhow::Result<Arc<dyn Exporter>> {

@@ -7,6 +7,7 @@ mod runtime;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,25 +29,51 @@ pub use self::plan::{Plan, build_exporter};
 pub use self::runtime::{Runtimes, Signal, Signals};
 use crate::config::{Config, Source, Storage};
 
+/// How often to look whether a pipeline has drained, and whether a removed one's backlog has expired.
+const DRAIN_POLL: Duration = Duration::from_millis(5);
+const EXPIRY_POLL: Duration = Duration::from_secs(3600);
+/// The pipelines in use get this part of the budget even if removed ones have filled it.
+const LEAST_SHARE: u64 = 16;
+
 pub async fn run(source: Source, config: Config, workers: Handle) -> anyhow::Result<()> {
     // Before any port opens, so that whoever sees one open can stop us cleanly.
     let mut signals = Signals::listen()?;
     let start = async { Service::start(Plan::new(config, &workers)?) };
     let mut service = start.await.with_context(|| source.to_string())?;
-    while signals.next().await == Signal::Reload {
-        // The user may have written the file since the start.
-        let source = if let Source::BuiltIn = source { Source::find(None) } else { source.clone() };
-        let reload = async { service.reload(Plan::new(source.load()?, &workers)?).await };
-        match reload.await {
-            Ok(()) => tracing::info!("reloaded {source}"),
-            Err(error) => tracing::error!("cannot reload, so nothing has changed: {error:#}"),
+    let stop_signalled = loop {
+        let signal = tokio::select! {
+            signal = signals.next() => signal,
+            () = service.keep_up() => continue,
+        };
+        if signal == Signal::Stop {
+            break Instant::now();
         }
-    }
+        // A reload cannot be left half done, but its time counts against a stop that comes meanwhile.
+        let mut reloading = pin!(reload(&mut service, &source, &workers));
+        let is_stopping = tokio::select! {
+            () = &mut reloading => false,
+            () = signals.stop() => true,
+        };
+        if is_stopping {
+            let signalled = Instant::now();
+            reloading.await;
+            break signalled;
+        }
+    };
     tokio::select! {
-        () = service.stop() => {}
+        () = service.stop(stop_signalled) => {}
         () = signals.stop() => tracing::warn!("stopping at once"),
     }
     Ok(())
+}
+
+async fn reload(service: &mut Service, source: &Source, workers: &Handle) {
+    // The user may have written the file since the start.
+    let source = if let Source::BuiltIn = source { Source::find(None) } else { source.clone() };
+    match async { service.reload(Plan::new(source.load()?, workers)?).await }.await {
+        Ok(()) => tracing::info!("reloaded {source}"),
+        Err(error) => tracing::error!("cannot reload, so nothing has changed: {error:#}"),
+    }
 }
 
 pub struct Service {
@@ -54,6 +81,8 @@ pub struct Service {
     listeners: Vec<(String, Endpoint, Listener)>,
     readers: Vec<kafka::Running>,
     pipelines: BTreeMap<String, Running>,
+    /// Pipelines that a reload has removed, each with the time until which it may go on delivering.
+    retiring: Vec<(String, Running, Instant)>,
     admin: Arc<Admin>,
     /// Where an OTLP/HTTP exporter on this machine should send traces.
     pub traces_url: String,
@@ -92,6 +121,7 @@ impl Service {
             listeners: Vec::new(),
             readers: Vec::new(),
             pipelines: BTreeMap::new(),
+            retiring: Vec::new(),
             admin,
             console_url,
             traces_url: String::new(),
@@ -123,52 +153,78 @@ impl Service {
         let opened = self.open_pipelines(&plan)?;
         (self.storage, self.drain_timeout) = (plan.config.storage.clone(), plan.config.drain_timeout);
         self.stop_readers().await;
-        let removed = self.apply(&plan, opened, listeners);
-        stop_pipelines(removed, Instant::now() + self.drain_timeout).await;
+        self.apply(&plan, opened, listeners);
+        join_all(self.retiring.iter().map(|(_, running, _)| running.begin_draining())).await;
         Ok(())
+    }
+
+    /// Closes the retiring pipelines that are done, and passes on their room. Safe to cancel.
+    async fn keep_up(&mut self) {
+        tokio::time::sleep(if self.retiring.is_empty() { EXPIRY_POLL } else { DRAIN_POLL }).await;
+        let is_done = |(_, running, deadline): &mut (_, Running, _)| {
+            running.is_drained() || *deadline <= Instant::now()
+        };
+        let closed =
+            self.retiring.extract_if(.., is_done).inspect(|(_, running, _)| running.report_backlog()).count();
+        if closed > 0 || self.retiring.is_empty() {
+            self.share_budget();
+        }
+    }
+
+    /// What removed pipelines have left on disk counts against the budget, until it expires.
+    fn share_budget(&self) {
+        let on_disk =
+            self.pipelines.iter().filter(|(_, own)| !own.reads_kafka).map(|(name, _)| name.as_str());
+        let in_use: Vec<_> = on_disk.collect();
+        let open: Vec<_> =
+            in_use.iter().copied().chain(self.retiring.iter().map(|(name, ..)| name.as_str())).collect();
+        if let Err(error) = self.store.retain_pipelines(&open) {
+            tracing::warn!("cannot look for the queues of removed pipelines: {error}");
+        }
+        let budget = self.storage.max_size.0;
+        let free = budget.saturating_sub(self.store.size_of_others(&in_use)).max(budget / LEAST_SHARE);
+        self.pipelines.values().for_each(|own| own.set_budget(free / self.pipelines.len() as u64));
     }
 
     /// Opens the plan's pipelines that cannot go on from a running one. One that reads Kafka always
     /// starts afresh, from the last commit.
     fn open_pipelines(&self, plan: &Plan) -> anyhow::Result<BTreeMap<String, Running>> {
         let is_new = |planned: &&PlannedPipeline| {
-            planned.reads_kafka || self.pipelines.get(&planned.name).is_none_or(|own| own.reads_kafka)
+            let mut open =
+                self.pipelines.iter().chain(self.retiring.iter().map(|(name, own, _)| (name, own)));
+            planned.reads_kafka || !open.any(|(name, own)| *name == planned.name && !own.reads_kafka)
         };
         let open = |planned: &PlannedPipeline| {
-            let opened = Running::open(planned, &self.store, plan.storage_share());
+            let opened = Running::open(planned, &self.store);
             Ok((planned.name.clone(), opened.map_err(|error| cannot_store(&self.storage, error.into()))?))
         };
         plan.pipelines.iter().filter(is_new).map(open).collect()
     }
 
-    /// Puts a plan in force, and gives the pipelines that it has no place for.
+    /// Puts a plan in force, and retires the pipelines that it has no place for.
     fn apply(
         &mut self,
         plan: &Plan,
         mut next: BTreeMap<String, Running>,
         mut listeners: Vec<(String, Endpoint, Listener)>,
-    ) -> Vec<Running> {
+    ) {
         for planned in &plan.pipelines {
             if !next.contains_key(&planned.name) {
-                next.extend(self.pipelines.remove_entry(&planned.name));
+                let is_it = |name: &String, own: &Running| *name == planned.name && !own.reads_kafka;
+                next.extend(self.pipelines.extract_if(.., |name, own| is_it(name, own)));
+                let returning = self.retiring.extract_if(.., |(name, own, _)| is_it(name, own));
+                next.extend(returning.map(|(name, own, _)| (name, own)));
             }
             if let Some(running) = next.get_mut(&planned.name) {
-                running.update(planned, &self.store, plan.storage_share());
+                running.update(planned, &self.store);
             }
         }
-        let removed = std::mem::replace(&mut self.pipelines, next);
+        let removed = std::mem::replace(&mut self.pipelines, next).into_iter();
+        self.retiring.extend(removed.map(|(name, own)| (name, own, Instant::now() + self.drain_timeout)));
+        self.retiring.iter_mut().for_each(|(_, own, _)| own.retire(plan, &self.store));
         self.watch(plan);
         self.admin.forget_removed();
-        let names: Vec<_> = self
-            .pipelines
-            .iter()
-            .chain(&removed)
-            .filter(|(_, own)| !own.reads_kafka)
-            .map(|(name, _)| name.as_str())
-            .collect();
-        if let Err(error) = self.store.retain_pipelines(&names) {
-            tracing::warn!("cannot look for the queues of removed pipelines: {error}");
-        }
+        self.share_budget();
 
         listeners.append(&mut self.listeners);
         for receiver in &plan.receivers {
@@ -190,14 +246,15 @@ impl Service {
             }
         }
         let deliveries = self.pipelines.values().flat_map(Running::deliveries).collect();
-        self.admin.set_wiring(Wiring { traces_url: self.traces_url.clone(), deliveries });
+        let refusing = self.pipelines.values().filter(|own| !own.reads_kafka);
+        let pipelines = refusing.map(|own| Arc::downgrade(&own.pipeline())).collect();
+        self.admin.set_wiring(Wiring { traces_url: self.traces_url.clone(), deliveries, pipelines });
         let mut bound = self.listeners.iter().map(|(.., listener)| listener.endpoint().clone());
         plan.describe(|endpoint| bound.next().unwrap_or_else(|| endpoint.clone()))
             .iter()
             .for_each(|line| tracing::info!("{line}"));
         plan.config.notes.iter().for_each(|note| tracing::warn!("{note}"));
         self.readers = plan.receivers.iter().filter_map(|own| Some(own.kafka()?.start())).collect();
-        removed.into_values().collect()
     }
 
     /// Most of the time is for delivery, and the rest for leaving the group.
@@ -226,19 +283,23 @@ impl Service {
     }
 
     /// Stops accepting, releases waiting spans, and delivers what it can in time.
-    pub async fn stop(mut self) {
-        let deadline = Instant::now() + self.drain_timeout;
+    pub async fn stop(mut self, signalled: Instant) {
+        let deadline = signalled + self.drain_timeout;
         self.admin.set_ready(false);
         // Slow senders get a part of the time, so that most is left for delivery.
         let closing = join_all(self.listeners.drain(..).map(|(.., listener)| listener.close()));
         let _ = tokio::join!(tokio::time::timeout(self.drain_timeout / 4, closing), self.stop_readers());
-        stop_pipelines(std::mem::take(&mut self.pipelines).into_values().collect(), deadline).await;
+        let pipelines: Vec<_> =
+            self.pipelines.values().chain(self.retiring.iter().map(|(_, own, _)| own)).collect();
+        let drained = async {
+            join_all(pipelines.iter().map(|own| own.begin_draining())).await;
+            while !pipelines.iter().all(|own| own.is_drained()) {
+                tokio::time::sleep(DRAIN_POLL).await;
+            }
+        };
+        let _ = timeout_at(deadline, drained).await;
+        pipelines.into_iter().for_each(Running::report_backlog);
     }
-}
-
-async fn stop_pipelines(mut pipelines: Vec<Running>, deadline: Instant) {
-    let _ = timeout_at(deadline, join_all(pipelines.iter_mut().map(Running::drain))).await;
-    pipelines.iter().for_each(Running::report_backlog);
 }
 
 /// Binds the plan's receiver ports, but for those that are `open` already.

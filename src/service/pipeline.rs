@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
 use spanway_engine::Pipeline;
 use spanway_exporters::{Delivery, Phase, Route};
 use spanway_queue::{Reader, Store};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::catalog;
-use super::plan::PlannedPipeline;
+use super::plan::{Plan, PlannedExporter, PlannedPipeline};
 
 /// The folder, in the storage folder, for what backends reject.
 pub const SET_ASIDE: &str = "set-aside";
@@ -19,6 +18,7 @@ pub const SET_ASIDE: &str = "set-aside";
 const READ_AHEAD_BYTES: u64 = 32 << 20;
 
 pub struct Running {
+    name: String,
     pub reads_kafka: bool,
     pipeline: Arc<Pipeline>,
     deliveries: BTreeMap<String, RunningDelivery>,
@@ -29,6 +29,7 @@ pub struct Running {
 }
 
 struct RunningDelivery {
+    planned: PlannedExporter,
     delivery: Arc<Delivery>,
     /// Ends with the reader, which the next delivery of that name takes over.
     task: AbortOnDropHandle<Option<Reader>>,
@@ -39,15 +40,15 @@ fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> A
 }
 
 impl Running {
-    pub fn open(planned: &PlannedPipeline, store: &Store, max_bytes: u64) -> io::Result<Self> {
+    pub fn open(planned: &PlannedPipeline, store: &Store) -> io::Result<Self> {
         let memory = Store::memory();
-        let log = if planned.reads_kafka { &memory } else { store }.log(&planned.name, max_bytes)?;
-        let open_reader =
-            |own: &super::plan::PlannedExporter| Ok((own.id.clone(), log.reader(&own.id, own.retention)?));
+        let log = if planned.reads_kafka { &memory } else { store }.log(&planned.name, READ_AHEAD_BYTES)?;
+        let open_reader = |own: &PlannedExporter| Ok((own.id.clone(), log.reader(&own.id, own.retention)?));
         let readers = planned.exporters.iter().map(open_reader).collect::<io::Result<_>>()?;
         let pipeline = Arc::new(Pipeline::open(&planned.name, planned.signal, planned.chain.clone(), log)?);
         let upkeep = spawn(pipeline.clone().keep_up());
         Ok(Self {
+            name: planned.name.clone(),
             reads_kafka: planned.reads_kafka,
             pipeline,
             deliveries: BTreeMap::new(),
@@ -69,20 +70,39 @@ impl Running {
         self.deliveries.values().map(|own| own.delivery.clone())
     }
 
-    /// Puts a plan in force. Each delivery finishes its attempts and hands its reader on, so that
-    /// nothing is lost or repeated, and a hung backend delays only its own.
-    pub fn update(&mut self, planned: &PlannedPipeline, store: &Store, max_bytes: u64) {
-        let log = self.pipeline.log();
-        log.set_max_bytes(if self.reads_kafka { READ_AHEAD_BYTES } else { max_bytes });
+    pub fn set_budget(&self, max_bytes: u64) {
+        self.pipeline.log().set_max_bytes(if self.reads_kafka { READ_AHEAD_BYTES } else { max_bytes });
+    }
+
+    pub fn update(&mut self, planned: &PlannedPipeline, store: &Store) {
         self.catalog =
             catalog::keep_fresh(&planned.config, &planned.chain, &self.pipeline.chain()).map(spawn);
         self.pipeline.set_chain(planned.chain.clone());
+        self.deliver_to(&planned.exporters, store);
+    }
 
+    /// For a pipeline that `plan` has no place for. An exporter that is still in use gets no more
+    /// of the backlog than its new pipeline would give it.
+    pub fn retire(&mut self, plan: &Plan, store: &Store) {
+        let successors = plan.pipelines.iter().filter(|planned| planned.signal == self.pipeline.signal());
+        let under_new_policy = |old: &RunningDelivery| {
+            let mut exporters = successors.clone().flat_map(|planned| &planned.exporters);
+            let successor = exporters.find(|own| own.id == old.planned.id).unwrap_or(&old.planned);
+            PlannedExporter { policy: successor.policy.clone(), ..old.planned.clone() }
+        };
+        let exporters: Vec<_> = self.deliveries.values().map(under_new_policy).collect();
+        self.deliver_to(&exporters, store);
+    }
+
+    /// Each delivery finishes its attempts and hands its reader on, so that nothing is lost or
+    /// repeated, and a hung backend delays only its own.
+    fn deliver_to(&mut self, exporters: &[PlannedExporter], store: &Store) {
+        let log = self.pipeline.log();
         let mut before = std::mem::take(&mut self.deliveries);
         before.values().for_each(|old| old.delivery.set_phase(Phase::Halting));
-        let all_matches: Vec<_> = planned.exporters.iter().map(|own| own.delivery.only.clone()).collect();
+        let all_matches: Vec<_> = exporters.iter().map(|own| own.delivery.only.clone()).collect();
         let mut all_matches = all_matches.iter().all(|only| !only.is_empty()).then_some(all_matches);
-        for own in &planned.exporters {
+        for own in exporters {
             let (old, retention) = (before.remove(&own.id), own.retention);
             let new_reader = || {
                 log.reader(&own.id, retention)
@@ -91,10 +111,11 @@ impl Running {
             };
             let fresh = old.is_none().then(|| self.readers.remove(&own.id).or_else(new_reader)).flatten();
             let route = Route {
-                pipeline: planned.name.clone(),
+                pipeline: self.name.clone(),
                 exporter: own.id.clone(),
-                signal: planned.signal,
-                set_aside: store.folder_for(SET_ASIDE, &format!("{}@{}", own.id, planned.name)),
+                signal: self.pipeline.signal(),
+                policy: Some(own.policy.clone()),
+                set_aside: store.folder_for(SET_ASIDE, &format!("{}@{}", own.id, self.name)),
                 all_matches: all_matches.take().unwrap_or_default(),
             };
             let delivery = Delivery::new(route, own.exporter.clone(), own.delivery.clone());
@@ -104,19 +125,22 @@ impl Running {
                 reader.rewind(retention);
                 Some(running.run(reader).await)
             });
-            self.deliveries.insert(own.id.clone(), RunningDelivery { delivery, task });
+            self.deliveries.insert(own.id.clone(), RunningDelivery { planned: own.clone(), delivery, task });
         }
         drop(before);
         log.retain_readers(&self.deliveries.keys().map(String::as_str).collect::<Vec<_>>());
     }
 
-    /// Releases the waiting spans, and waits until everything is delivered. What came from Kafka and
-    /// is not delivered yet belongs to its partition's next owner.
-    pub async fn drain(&mut self) {
+    /// Releases the waiting spans, and lets each delivery end once it has sent everything. What came
+    /// from Kafka and is not delivered yet belongs to its partition's next owner.
+    pub async fn begin_draining(&self) {
         self.pipeline.flush().await;
         let phase = if self.reads_kafka { Phase::Halting } else { Phase::Draining };
         self.deliveries.values().for_each(|own| own.delivery.set_phase(phase));
-        join_all(self.deliveries.values_mut().map(|own| &mut own.task)).await;
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.deliveries.values().all(|own| own.task.is_finished())
     }
 
     pub fn report_backlog(&self) {

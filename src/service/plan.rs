@@ -9,7 +9,7 @@ use spanway_exporters::debug::Debug;
 use spanway_exporters::file::FileExporter;
 use spanway_exporters::otlp::Otlp;
 use spanway_exporters::{DeliveryConfig, Exporter, OnFull, laminar, langfuse};
-use spanway_model::Signal;
+use spanway_model::{ContentPolicy, Signal};
 use spanway_processors::{Chain, ChainConfig};
 use spanway_queue::Retention;
 use spanway_receivers::kafka;
@@ -50,11 +50,13 @@ pub struct PlannedPipeline {
     pub exporters: Vec<PlannedExporter>,
 }
 
+#[derive(Clone)]
 pub struct PlannedExporter {
     pub id: String,
     pub exporter: Arc<dyn Exporter>,
     pub delivery: DeliveryConfig,
     pub retention: Retention,
+    pub policy: Arc<dyn ContentPolicy>,
 }
 
 impl PlannedReceiver {
@@ -101,6 +103,7 @@ impl Plan {
         }));
         let mut pipelines = Vec::new();
         for pipeline in &config.pipelines {
+            let chain = Arc::new(catalog::build_chain(&pipeline.chain)?);
             let plan_exporter = |(id, exporter, own): &(&String, Arc<dyn Exporter>, &ExporterConfig)| {
                 let mut delivery = own.delivery.clone();
                 pipeline
@@ -116,7 +119,13 @@ impl Plan {
                     (_, OnFull::Refuse) => Retention::Refuse,
                     (_, OnFull::DropOldest) => Retention::DropOldest,
                 };
-                PlannedExporter { id: (*id).clone(), exporter: exporter.clone(), delivery, retention }
+                PlannedExporter {
+                    id: (*id).clone(),
+                    exporter: exporter.clone(),
+                    delivery,
+                    retention,
+                    policy: chain.clone(),
+                }
             };
             let own =
                 pipeline.exporters.iter().filter_map(|id| exporters.iter().find(|(known, ..)| *known == id));
@@ -131,17 +140,26 @@ impl Plan {
                 receivers: pipeline.receivers.clone(),
                 reads_kafka: pipeline.reads_kafka,
                 config: pipeline.chain.clone(),
-                chain: catalog::build_chain(&pipeline.chain)?.into(),
                 exporters: own.map(plan_exporter).collect(),
+                chain,
             });
         }
         let plan = Self { config, receivers, pipelines, keyless };
+        plan.check_matches()?;
         plan.check_for_loops().map(|()| plan)
     }
 
-    /// Each pipeline's part of the queue's budget.
-    pub fn storage_share(&self) -> u64 {
-        self.config.storage.max_size.0 / self.pipelines.len() as u64
+    /// A `match` that nothing can meet would discard everything.
+    fn check_matches(&self) -> anyhow::Result<()> {
+        for pipeline in &self.pipelines {
+            for PlannedExporter { id, delivery, .. } in &pipeline.exporters {
+                let unmatchable = |key| Some((key, pipeline.chain.why_unmatchable(key)?));
+                if let Some((key, why)) = delivery.only.keys().find_map(unmatchable) {
+                    bail!("exporters.{id}.match: nothing can match {key}: {why}");
+                }
+            }
+        }
+        Ok(())
     }
 
     /// An exporter may feed another pipeline's receiver, but nothing may lead back to its own.
@@ -191,11 +209,7 @@ impl Plan {
             None => "queue: in memory, so what is not delivered at a stop is lost".to_owned(),
         });
         for pipeline in &self.pipelines {
-            let content = if pipeline.signal == Signal::Metrics {
-                "every data point".into()
-            } else {
-                pipeline.config.describe()
-            };
+            let content = pipeline.config.describe(pipeline.signal);
             for PlannedExporter { id, exporter, delivery, .. } in &pipeline.exporters {
                 let only = if delivery.only.is_empty() {
                     String::new()

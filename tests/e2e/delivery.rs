@@ -234,7 +234,7 @@ fn the_file_exporter_writes_json_lines_and_debug_draws_runs() {
     let call = chat(1, "gpt-5", json!({INPUT: 2000})).under(3);
     spanway.send(&request([
         call,
-        span(2, "ring \x07\x1b[2J", json!({})).under(3).failed("timed out"),
+        span(2, "ring \u{202e}", json!({})).under(3).failed("timed out"),
         agent(3, json!({})),
     ]));
     spanway.stop();
@@ -248,7 +248,7 @@ fn the_file_exporter_writes_json_lines_and_debug_draws_runs() {
             "run 0000000000000003  done",
             "├─ chat gpt-5",
             "2,000 in  0 out  $0.002500",
-            r"ring \u{7}\u{1b}[2J",
+            r"ring \u{202e}",
             "FAILED timeout",
         ],
     );

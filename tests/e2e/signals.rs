@@ -8,7 +8,7 @@ use spanway_model::{Signal, items, json::from_protobuf};
 use crate::corpus::Case;
 use crate::support::*;
 
-fn start(processors: &str, backend: &Backend) -> Spanway {
+pub fn start(processors: &str, backend: &Backend) -> Spanway {
     let others = "logs: {receivers: [otlp], exporters: [otlp_http]}, metrics: {receivers: [otlp], exporters: [otlp_http]}, traces: {";
     Spanway::start(
         Yaml { processors: processors.into(), ..Yaml::to(backend) }.to_string().replace("traces: {", others),

@@ -5,7 +5,7 @@ mod traces;
 mod tree;
 
 use std::io::Write;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -79,7 +79,7 @@ impl Exporter for Debug {
         Ok(Bytes::new())
     }
 
-    fn send(&self, _: Signal, _: Bytes) -> BoxFuture<'_, Result<PartialSuccess, ExportError>> {
+    fn send(&self, _: Signal, _: Bytes, _: Duration) -> BoxFuture<'_, Result<PartialSuccess, ExportError>> {
         Box::pin(std::future::ready(Ok(PartialSuccess::default())))
     }
 

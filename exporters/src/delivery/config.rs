@@ -70,8 +70,9 @@ impl Default for RetryConfig {
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SendingQueue {
-    /// The most requests in flight at once, up to 16.
-    pub num_consumers: usize,
+    /// The most requests in flight at once, up to 16. Unset, it is 4, and 16 while rejected
+    /// requests are being narrowed down.
+    pub num_consumers: Option<usize>,
     #[serde(deserialize_with = "present")]
     pub batch: Option<Batching>,
     /// The queue is always on, so `false` has no effect.
@@ -88,7 +89,7 @@ impl Default for SendingQueue {
     fn default() -> Self {
         let unset = NoEffect::default();
         Self {
-            num_consumers: 4,
+            num_consumers: None,
             batch: None,
             enabled: true,
             storage: None,

@@ -1,31 +1,56 @@
 //! Delivers one chunk of the log, narrowing a rejection down to the spans at fault.
 //!
-//! A span is set aside only if the backend rejects it alone, takes some other request, and then
-//! rejects it again. A backend that rejects everything therefore costs no data.
+//! Take 16 spans, of which the backend will not have number 6:
+//!
+//! ```text
+//! 0..16   rejected: split in four
+//! 12..16  accepted, so the fault is in the data. The other parts are now sent in parallel.
+//! 0..4    accepted    8..12  accepted    4..8  rejected: split in four
+//! 4, 5, 7 accepted    6      rejected alone: a suspect
+//! 6       rejected again after some other request has passed: set aside
+//! ```
+//!
+//! Until some request passes, a job sends one part at a time, and after a few it waits for its turn
+//! to try again. So a backend that rejects everything costs no data, and gets few requests.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use spanway_queue::Chunk;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use spanway_queue::{Chunk, Lease};
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::Delivery;
+use super::evidence::Burden;
 use super::ledger::{Outcome, Pending};
-use super::part::Part;
-use super::retry::Backoff;
-use super::{Delivery, Phase};
+use super::part::{self, Outgoing, Part};
+use super::request::Sent;
+use super::slots::Slots;
 use crate::ExportError;
 
-/// How often a server error must repeat before it says something about the data.
-const PERSISTENCE: u32 = 3;
-/// Spans rejected in a row, with nothing accepted, before the search slows down.
-const PATIENCE: u32 = 3;
-const SMALLEST_SIZE_LIMIT: usize = 16 << 10;
+/// Rejections in a row, with no request passing, after which a job waits for its turn.
+const PROBES: u32 = 8;
+/// The same for a job that has seen a request pass.
+const NARROWING_STEPS: u32 = 64;
+const PIECES: usize = 4;
 
 pub struct Job {
     delivery: Arc<Delivery>,
     chunk: Chunk,
     slot: OwnedSemaphorePermit,
+}
+
+/// Why a job left its chunk in the log.
+pub enum Unfinished {
+    Halted,
+    /// It was only to probe, and nothing passed. It has this many items.
+    Fruitless(Lease, u64),
+}
+
+enum Stop {
+    Halted,
+    Fruitless,
 }
 
 impl Job {
@@ -34,20 +59,34 @@ impl Job {
         Self { delivery, chunk, slot }
     }
 
-    pub async fn run(self) {
+    /// A job that `only_probes` gives up where another would wait for its turn.
+    pub async fn run(self, only_probes: bool) -> Result<(), Unfinished> {
         let Self { delivery, chunk: Chunk { payloads, items, lease }, slot } = self;
+        let (mut pending, successes) = (delivery.ledger.pending(items), delivery.evidence.successes());
+        let prepared = delivery.blocking(move |delivery| delivery.prepare(payloads, items)).await;
+        let (outgoing, matched) = prepared.ok_or(Unfinished::Halted)?;
         let mut search = Search {
-            pending: delivery.ledger.pending(items),
-            backoff: Backoff::new(&delivery),
             delivery: &delivery,
+            parts: VecDeque::from_iter((matched > 0).then(|| outgoing.whole.clone())),
+            outgoing: Arc::new(outgoing),
+            pending: &mut pending,
             slot: Some(slot),
-            parts: VecDeque::new(),
             suspects: VecDeque::new(),
-            fruitless: 0,
-            successes_seen: *delivery.successes.borrow(),
+            successes_seen: successes,
+            rejections_left: PROBES,
+            has_evidence: false,
+            has_delivered: false,
+            is_narrowing: false,
+            has_waited: false,
         };
-        if items == 0 || search.deliver(payloads, items).await.is_some() {
-            lease.settle();
+        match search.run(only_probes).await {
+            Ok(()) => {
+                pending.settle(items - matched.min(items), Outcome::NotMatched);
+                lease.settle();
+                Ok(())
+            }
+            Err(Stop::Halted) => Err(Unfinished::Halted),
+            Err(Stop::Fruitless) => Err(Unfinished::Fruitless(lease, items)),
         }
     }
 }
@@ -55,182 +94,166 @@ impl Job {
 /// A span that was rejected alone.
 struct Suspect {
     part: Part,
-    /// The count of successes when that first happened.
+    /// The count of successes then. Once there are more, its next rejection is final.
     successes: u64,
 }
 
-/// Methods give `None` when delivery is halted, which leaves the chunk in the log.
-struct Search<'a> {
+struct Search<'a, 'l> {
     delivery: &'a Arc<Delivery>,
-    pending: Pending<'a>,
+    outgoing: Arc<Outgoing>,
+    pending: &'a mut Pending<'l>,
     slot: Option<OwnedSemaphorePermit>,
-    backoff: Backoff,
-    /// Each with the encoded body, if that is at hand.
-    parts: VecDeque<(Part, Option<bytes::Bytes>)>,
+    parts: VecDeque<Part>,
     suspects: VecDeque<Suspect>,
-    fruitless: u32,
     successes_seen: u64,
+    rejections_left: u32,
+    /// Some request has passed since the job began.
+    has_evidence: bool,
+    has_delivered: bool,
+    /// The backend has rejected something other than a size.
+    is_narrowing: bool,
+    has_waited: bool,
 }
 
-impl Search<'_> {
-    async fn deliver(&mut self, payloads: Vec<bytes::Bytes>, items: u64) -> Option<()> {
-        let (part, body) =
-            self.blocking(move |delivery| prepare(delivery, Part::join(payloads, items))).await?;
-        self.pending.settle(items.saturating_sub(part.items), Outcome::NotMatched);
-        self.parts.extend((part.items > 0).then_some((part, body)));
-        let mut is_first = true;
+impl Search<'_, '_> {
+    async fn run(&mut self, only_probes: bool) -> Result<(), Stop> {
+        let (mut attempts, mut backoff) = (FuturesUnordered::new(), self.delivery.backoff());
         loop {
-            if let Some((part, body)) = self.parts.pop_front() {
-                self.try_part(part, body, std::mem::take(&mut is_first)).await?;
-            } else if let Some(suspect) = self.suspects.pop_front() {
-                self.try_suspect(suspect).await?;
-            } else {
-                return Some(());
+            let successes = self.delivery.evidence.successes();
+            if std::mem::replace(&mut self.successes_seen, successes) < successes {
+                (self.has_evidence, self.rejections_left) = (true, NARROWING_STEPS);
+                backoff.reset();
+            }
+            if self.is_parallel() {
+                self.slot = None;
+            }
+            let width = if self.is_parallel() { Slots::MOST_NARROWING } else { 1 };
+            while attempts.len() < width
+                && let Some((part, burden)) = self.next_part()
+            {
+                attempts.push(self.delivery.send_part(
+                    self.outgoing.clone(),
+                    part,
+                    burden,
+                    self.slot.is_none(),
+                ));
+            }
+            match attempts.next().await {
+                Some(sent) => self.conclude(sent).await,
+                None if self.parts.is_empty() && self.suspects.is_empty() => return Ok(()),
+                None if self.delivery.is_halting() => return Err(Stop::Halted),
+                None if only_probes && !self.pending.has_settled_any() => return Err(Stop::Fruitless),
+                None => self.wait(backoff.deadline()).await,
             }
         }
     }
 
-    async fn try_part(&mut self, part: Part, body: Option<bytes::Bytes>, is_first: bool) -> Option<()> {
-        if self.delivery.is_too_large(&part)
-            && self.split(&part, part.request.len() / self.size_limit() + 1).await?
-        {
-            return Some(());
-        }
-        let Err(error) = self.send(&part, body, if is_first { PERSISTENCE } else { 1 }).await? else {
-            return Some(());
-        };
-        if matches!(error, ExportError::TooLarge(_)) && part.items > 1 {
-            self.delivery
-                .size_limit
-                .fetch_min((part.request.len() / 2).max(SMALLEST_SIZE_LIMIT), Ordering::Relaxed);
-        } else {
-            self.delivery.ledger.note_error(&error);
-        }
-        if !self.split(&part, 2).await? {
-            self.suspects.push_back(Suspect { part, successes: *self.delivery.successes.borrow() });
-            // Try the largest part next, far from this one: faults tend to come in runs.
-            self.parts.rotate_right(self.parts.len().min(1));
-            self.pace().await?;
-        }
-        Some(())
+    fn is_parallel(&self) -> bool {
+        self.is_narrowing && self.has_evidence && !self.delivery.exporter.is_sequential()
     }
 
-    async fn try_suspect(&mut self, suspect: Suspect) -> Option<()> {
-        let others_passed = *self.delivery.successes.borrow() > suspect.successes;
-        let tries = if others_passed { PERSISTENCE } else { 1 };
-        let Err(error) = self.send(&suspect.part, None, tries).await? else { return Some(()) };
-        if others_passed {
-            let Suspect { part, .. } = suspect;
-            let items = part.items;
-            let outcome = self
-                .blocking(move |delivery| delivery.set_aside.keep(&delivery.ledger, &part, &error))
-                .await?;
-            self.pending.settle(items, outcome);
-            return Some(());
+    fn next_part(&mut self) -> Option<(Part, Burden)> {
+        if self.delivery.is_halting() {
+            return None;
+        }
+        let proven = self.suspects.pop_front_if(|suspect| suspect.successes < self.successes_seen);
+        let untried =
+            || self.parts.pop_front_if(|_| self.rejections_left > 0).map(|part| (part, Burden::Split));
+        proven.map(|suspect| (suspect.part, Burden::SetAside)).or_else(untried)
+    }
+
+    async fn conclude(&mut self, Sent { part, burden, items, bytes, answer }: Sent) {
+        let error = match answer {
+            None => return self.put_first(part::split(part, self.delivery.pieces_for(items, bytes))),
+            Some(Ok(partial)) => {
+                let rejected = partial.rejected.min(items);
+                self.pending.settle(rejected, Outcome::Dropped("rejected"));
+                self.pending.settle(items - rejected, Outcome::Delivered);
+                self.delivery.note_success(&partial);
+                self.has_delivered = true;
+                return;
+            }
+            Some(Err(_)) if self.delivery.is_halting() => return self.parts.push_front(part),
+            Some(Err(ExportError::TryLater { .. })) => {
+                return self.pending.settle(items, Outcome::Dropped("retry_deadline"));
+            }
+            Some(Err(error)) => error,
+        };
+        if let Burden::SetAside = burden {
+            let request = part::select(&self.outgoing.original, &part);
+            let keep = move |delivery: &Delivery| delivery.set_aside.keep(&delivery.ledger, &request, &error);
+            match self.delivery.blocking(keep).await {
+                Some(outcome) => self.pending.settle(items, outcome),
+                None => self.parts.push_front(part),
+            }
+            return;
+        }
+        self.rejections_left = self.rejections_left.saturating_sub(1);
+        if matches!(error, ExportError::TooLarge(_)) && part.len() > 1 {
+            self.delivery.note_too_large(bytes);
+            return self.put_first(part::split(part, 2));
         }
         self.delivery.ledger.note_error(&error);
-        self.suspects.push_back(suspect);
-        self.pace().await
+        self.narrow(part);
     }
 
-    /// Sends with retries. An error is the backend's answer about the data; a server error is
-    /// believed after `tries`.
-    async fn send(
-        &mut self,
-        part: &Part,
-        body: Option<bytes::Bytes>,
-        tries: u32,
-    ) -> Option<Result<(), ExportError>> {
-        let request = part.request.clone();
-        let body = match body {
-            Some(body) => Ok(body),
-            None => self.blocking(move |delivery| delivery.exporter.encode(delivery.signal, request)).await?,
-        };
-        let outcome = match body {
-            Ok(body) => self.delivery.send_with_retries(body, tries).await,
-            Err(error) => Err(ExportError::Rejected(format!("cannot encode a request: {error:#}"))),
-        };
-        match outcome {
-            Ok(partial) => {
-                let rejected = partial.rejected.min(part.items);
-                self.delivery.ledger.note_success(&partial);
-                self.pending.settle(rejected, Outcome::Dropped("rejected"));
-                self.pending.settle(part.items - rejected, Outcome::Delivered);
-                self.delivery.note_success();
-            }
-            Err(_) if *self.delivery.phase.borrow() == Phase::Halting => return None,
-            Err(ExportError::TryLater { .. }) => {
-                self.pending.settle(part.items, Outcome::Dropped("retry_deadline"))
-            }
-            Err(error) => return Some(Err(error)),
+    fn narrow(&mut self, part: Part) {
+        self.is_narrowing = true;
+        if part.len() == 1 {
+            self.suspects.push_back(Suspect { part, successes: self.delivery.evidence.successes() });
+            // Faults come in runs, so the next probe is the part furthest from this one.
+            self.parts.rotate_right(usize::from(!self.has_evidence).min(self.parts.len()));
+        } else if self.delivery.exporter.is_sequential() {
+            self.put_first(part::split(part, PIECES));
+        } else if self.has_evidence {
+            // The largest parts first, which deliver the most.
+            self.parts.extend(part::split(part, PIECES));
+        } else {
+            // The newest first: what came after a run of bad requests is the likeliest to pass.
+            self.put_first(part::split(part, PIECES).rev());
         }
-        Some(Ok(()))
     }
 
-    /// Slows the search while the backend takes nothing, until it does.
-    async fn pace(&mut self) -> Option<()> {
-        let mut successes = self.delivery.successes.subscribe();
-        let count = *successes.borrow_and_update();
-        if std::mem::replace(&mut self.successes_seen, count) < count {
-            (self.fruitless, self.backoff) = (0, Backoff::new(self.delivery));
-        }
-        self.fruitless += 1;
-        if self.fruitless < PATIENCE {
-            return Some(());
-        }
-        let Some(pause) = self.backoff.next(None) else {
-            let parts = self
-                .parts
-                .drain(..)
-                .map(|(part, _)| part)
-                .chain(self.suspects.drain(..).map(|suspect| suspect.part));
-            self.pending.settle(parts.map(|part| part.items).sum(), Outcome::Dropped("retry_deadline"));
-            return Some(());
-        };
-        tokio::select! {
-            () = pause => {}
-            _ = successes.changed() => {}
+    fn put_first(&mut self, parts: impl DoubleEndedIterator<Item = Part>) {
+        parts.rev().for_each(|part| self.parts.push_front(part));
+    }
+
+    /// Waits for another request to pass, or else for a turn to try again.
+    async fn wait(&mut self, deadline: Option<tokio::time::Instant>) {
+        let Delivery { evidence, turns, .. } = &**self.delivery;
+        if !std::mem::replace(&mut self.has_waited, true) && !self.has_evidence {
+            evidence.note_fruitless_chunk();
         }
         // Only later spans can show whether these are at fault, so they must not be held up.
         self.slot = None;
-        (*self.delivery.phase.borrow() != Phase::Halting).then_some(())
+        let expiry = async {
+            match deadline {
+                Some(deadline) => tokio::time::sleep_until(deadline).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = evidence.success_after(self.successes_seen) => {}
+            () = expiry => {
+                let parts = self.parts.drain(..).chain(self.suspects.drain(..).map(|suspect| suspect.part));
+                let items = parts.map(|part| self.delivery.count(&self.outgoing, &part)).sum();
+                self.pending.settle(items, Outcome::Dropped("retry_deadline"));
+            }
+            () = turns.next(evidence) => self.try_again(),
+        }
     }
 
-    /// False if the part is one item.
-    async fn split(&mut self, part: &Part, count: usize) -> Option<bool> {
-        let part = part.clone();
-        let pieces = self.blocking(move |delivery| part.split(delivery.signal, count)).await?;
-        let is_split = pieces.is_some();
-        pieces.into_iter().flatten().rev().for_each(|piece| self.parts.push_front((piece, None)));
-        Some(is_split)
+    fn try_again(&mut self) {
+        self.rejections_left = PROBES / 2;
+        if !self.parts.is_empty() {
+            return;
+        }
+        if self.has_delivered && self.suspects.len() <= NARROWING_STEPS as usize {
+            // The rest of the chunk has passed, which is evidence enough when no more is coming.
+            self.suspects.iter_mut().for_each(|suspect| suspect.successes = 0);
+        } else {
+            self.parts.extend(self.suspects.pop_front().map(|suspect| suspect.part));
+        }
     }
-
-    fn size_limit(&self) -> usize {
-        self.delivery.size_limit.load(Ordering::Relaxed)
-    }
-
-    async fn blocking<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Delivery) -> T + Send + 'static,
-    ) -> Option<T> {
-        let delivery = self.delivery.clone();
-        tokio::task::spawn_blocking(move || work(&delivery)).await.ok()
-    }
-}
-
-/// Routes and adapts a chunk and, in the usual case that it fits one request, encodes it too.
-fn prepare(delivery: &Delivery, mut part: Part) -> (Part, Option<bytes::Bytes>) {
-    let signal = delivery.signal;
-    if !delivery.all_matches.is_empty() {
-        delivery
-            .ledger
-            .note_unrouted(part.items.saturating_sub(part.matching(signal, &delivery.all_matches).items));
-    }
-    if !delivery.config.only.is_empty() {
-        part = part.matching(signal, std::slice::from_ref(&delivery.config.only));
-    }
-    part.request = delivery.exporter.adapt(signal, part.request);
-    let fits = part.items > 0 && !delivery.is_too_large(&part);
-    let body = fits.then(|| delivery.exporter.encode(signal, part.request.clone()).ok()).flatten();
-    (part, body)
 }

@@ -60,6 +60,7 @@ struct State {
 pub struct Pending<'a> {
     ledger: &'a Ledger,
     items: u64,
+    has_settled_any: bool,
 }
 
 impl Ledger {
@@ -97,8 +98,15 @@ impl Ledger {
         state.unread = state.unread.saturating_sub(items);
     }
 
+    /// These items will be read from the log again.
+    pub fn give_back(&self, items: u64) {
+        let mut state = self.state.lock();
+        state.in_flight -= items;
+        state.unread += items;
+    }
+
     pub fn pending(&self, items: u64) -> Pending<'_> {
-        Pending { ledger: self, items }
+        Pending { ledger: self, items, has_settled_any: false }
     }
 
     pub fn update(&self, backlog: Backlog) {
@@ -194,9 +202,14 @@ impl Ledger {
 }
 
 impl Pending<'_> {
+    pub fn has_settled_any(&self) -> bool {
+        self.has_settled_any
+    }
+
     pub fn settle(&mut self, items: u64, outcome: Outcome) {
         let (items, mut state) = (items.min(self.items), self.ledger.state.lock());
         self.items -= items;
+        self.has_settled_any |= items > 0;
         state.in_flight -= items;
         self.ledger.count(&mut state, items, outcome);
         self.ledger.publish(&mut state);

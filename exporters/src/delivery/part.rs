@@ -1,60 +1,47 @@
-//! An OTLP request on its way out, which can be filtered and cut up.
+//! A chunk of the log as one exporter sends it, and the parts that it can be cut into.
 
-use std::borrow::Cow;
+use std::ops::Range;
 
 use bytes::Bytes;
-use opentelemetry_proto::tonic::common::v1::any_value::Value;
-use opentelemetry_proto::tonic::resource::v1::Resource;
-use prost::Message;
 use spanway_model::{Signal, items};
 use spanway_settings::ResourceMatch;
 
-/// Each piece costs a pass over the request, so more are made by cutting again.
-const MAX_PIECES: usize = 16;
+/// Some of a request's items, by position. It holds no bytes, so any number can be waiting.
+pub type Part = Range<usize>;
 
-#[derive(Clone, Default)]
-pub struct Part {
-    pub request: Bytes,
-    pub items: u64,
+pub struct Outgoing {
+    /// What the exporter was given, which is what is set aside.
+    pub original: Bytes,
+    /// The same items, rewritten for the backend.
+    pub adapted: Bytes,
+    pub whole: Part,
 }
 
-impl Part {
-    /// Protobuf messages that are joined end to end merge into one.
-    pub fn join(mut payloads: Vec<Bytes>, items: u64) -> Self {
-        let request = if payloads.len() == 1 { payloads.remove(0) } else { payloads.concat().into() };
-        Self { request, items }
+impl Outgoing {
+    pub fn new(original: Bytes, adapted: Bytes) -> Self {
+        Self { whole: 0..items::each(&original).count(), original, adapted }
     }
 
-    /// The items whose resource passes any of `matches`.
-    pub fn matching(&self, signal: Signal, matches: &[ResourceMatch]) -> Self {
-        let passes = |resource: &[u8]| {
-            let resource = Resource::decode(resource).unwrap_or_default();
-            matches.iter().any(|only| only.matches(|key| text_of(&resource, key)))
-        };
-        Self::of(signal, items::select(&self.request, passes, |_| true))
-    }
-
-    /// Cuts it into about `count` parts with equal numbers of items. `None` if it has only one.
-    pub fn split(&self, signal: Signal, count: usize) -> Option<Vec<Self>> {
-        let len = Some(items::each(&self.request).count()).filter(|len| *len > 1)?;
-        let each = len.div_ceil(count.clamp(2, MAX_PIECES));
-        let piece = |number| {
-            Self::of(signal, items::select(&self.request, |_| true, |position| position / each == number))
-        };
-        Some((0..len.div_ceil(each)).map(piece).collect())
-    }
-
-    fn of(signal: Signal, request: Vec<u8>) -> Self {
-        Self { items: items::count(signal, &request), request: request.into() }
+    pub fn request(&self, part: &Part) -> Bytes {
+        if *part == self.whole { self.adapted.clone() } else { select(&self.adapted, part) }
     }
 }
 
-fn text_of<'a>(resource: &'a Resource, key: &str) -> Option<Cow<'a, str>> {
-    match resource.attributes.iter().find(|pair| pair.key == key)?.value.as_ref()?.value.as_ref()? {
-        Value::StringValue(text) => Some(text.into()),
-        Value::IntValue(number) => Some(number.to_string().into()),
-        Value::DoubleValue(number) => Some(number.to_string().into()),
-        Value::BoolValue(flag) => Some(flag.to_string().into()),
-        _ => None,
-    }
+pub fn select(request: &[u8], part: &Part) -> Bytes {
+    items::select(request, |_| true, |position| part.contains(&position)).into()
+}
+
+/// About `count` parts of equal length, and at least two unless it has only one item.
+pub fn split(part: Part, count: usize) -> impl DoubleEndedIterator<Item = Part> {
+    let each = part.len().div_ceil(count.max(2)).max(1);
+    part.clone().step_by(each).map(move |start| start..part.end.min(start + each))
+}
+
+/// The items whose resource passes any of `matches`, and their number.
+pub fn matching(signal: Signal, request: &[u8], matches: &[ResourceMatch]) -> (Bytes, u64) {
+    let passes = |resource: &[u8]| {
+        matches.iter().any(|only| only.matches(|key| items::resource_attribute(resource, key)?.to_text()))
+    };
+    let matched = Bytes::from(items::select(request, passes, |_| true));
+    (matched.clone(), items::count(signal, &matched))
 }

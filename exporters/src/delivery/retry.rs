@@ -6,64 +6,77 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
-use tower::timeout::error::Elapsed;
-use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tokio::time::{Instant, sleep_until};
+use tower::{ServiceBuilder, ServiceExt};
 
 use super::config::RetryConfig;
+use super::evidence::{Burden, Evidence};
 use super::{Delivery, Phase};
 use crate::{ExportError, PartialSuccess};
 
-/// The longest pause during shutdown, unless the backend asks for more.
-const DRAINING_PAUSE: Duration = Duration::from_millis(250);
 /// The longest `Retry-After` that is believed.
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 const NO_TIMEOUT: Duration = Duration::from_secs(86_400);
 
+/// Shutdown cuts a pause short, and the intervals then grow again from the first.
 #[derive(Clone)]
 pub struct Backoff {
     config: RetryConfig,
     phase: watch::Receiver<Phase>,
+    /// The phase in which `pauses` were counted.
+    counted_in: Phase,
+    pauses: i32,
     began: Instant,
-    interval: Duration,
 }
 
 impl Backoff {
-    pub fn new(delivery: &Delivery) -> Self {
-        let config = delivery.config.retry_on_failure.clone();
-        let interval = config.initial_interval.0.max(Duration::from_millis(1));
-        Self { config, phase: delivery.phase.subscribe(), began: Instant::now(), interval }
+    pub fn new(config: &RetryConfig, phase: &watch::Sender<Phase>) -> Self {
+        let counted_in = *phase.borrow();
+        Self {
+            config: config.clone(),
+            phase: phase.subscribe(),
+            counted_in,
+            pauses: 0,
+            began: Instant::now(),
+        }
     }
 
-    /// The pause before the next attempt, at least `asked`. `None` if the user's deadline has passed.
-    pub fn next(&mut self, asked: Option<Duration>) -> Option<BoxFuture<'static, ()>> {
-        let RetryConfig { enabled, max_interval, max_elapsed_time, multiplier, randomization_factor, .. } =
-            self.config;
-        if !enabled || max_elapsed_time.unless_zero().is_some_and(|limit| self.began.elapsed() >= limit) {
-            return None;
+    pub fn reset(&mut self) {
+        (self.pauses, self.began) = (0, Instant::now());
+    }
+
+    /// When the user wants the data given up, if ever.
+    pub fn deadline(&self) -> Option<Instant> {
+        let limit =
+            if self.config.enabled { self.config.max_elapsed_time.unless_zero()? } else { Duration::ZERO };
+        self.began.checked_add(limit)
+    }
+
+    /// The next pause, which lasts at least as long as the backend has `asked`.
+    pub fn pause(&mut self, asked: Option<Duration>) -> BoxFuture<'static, ()> {
+        let now_in = *self.phase.borrow();
+        if std::mem::replace(&mut self.counted_in, now_in) != now_in {
+            self.pauses = 0;
         }
-        let scale = |time: Duration, factor: f64| {
-            Duration::try_from_secs_f64(time.as_secs_f64() * factor).unwrap_or(time)
-        };
-        let jittered =
-            scale(self.interval, 1.0 + randomization_factor.clamp(0.0, 1.0) * (2.0 * fastrand::f64() - 1.0));
-        self.interval = scale(self.interval, multiplier.max(1.0)).min(max_interval.0.max(self.interval));
-        let (asked, mut phase) = (asked.unwrap_or_default().min(LONGEST_PAUSE), self.phase.clone());
-        Some(Box::pin(async move {
-            let earliest = Instant::now() + asked;
-            let cut_short = async {
-                let _ = phase.wait_for(|phase| *phase != Phase::Running).await;
-                let pause = tokio::time::sleep_until(earliest.max(Instant::now() + DRAINING_PAUSE));
-                tokio::select! {
-                    () = pause => {}
-                    _ = phase.wait_for(|phase| *phase == Phase::Halting) => {}
-                }
-            };
+        let RetryConfig { initial_interval, max_interval, multiplier, randomization_factor, .. } =
+            self.config;
+        let first = initial_interval.0.max(Duration::from_millis(1)).as_secs_f64();
+        let interval =
+            (first * multiplier.max(1.0).powi(self.pauses)).min(max_interval.0.as_secs_f64().max(first));
+        let jitter = 1.0 + randomization_factor.clamp(0.0, 1.0) * (2.0 * fastrand::f64() - 1.0);
+        let interval = Duration::try_from_secs_f64(interval * jitter).unwrap_or(NO_TIMEOUT).min(NO_TIMEOUT);
+        self.pauses = self.pauses.saturating_add(1);
+
+        let earliest = Instant::now() + asked.unwrap_or_default().min(LONGEST_PAUSE);
+        let (latest, mut phase) = (earliest.max(Instant::now() + interval), self.phase.clone());
+        Box::pin(async move {
+            let changed = phase.wait_for(|phase| *phase != now_in || *phase == Phase::Halting);
+            let _ = tokio::time::timeout_at(latest, changed).await.is_ok();
             tokio::select! {
-                () = sleep(jittered.max(asked)) => {}
-                () = cut_short => {}
+                () = sleep_until(earliest) => {}
+                _ = phase.wait_for(|phase| *phase == Phase::Halting) => {}
             }
-        }))
+        })
     }
 }
 
@@ -71,27 +84,34 @@ impl Backoff {
 struct Policy {
     delivery: Arc<Delivery>,
     backoff: Backoff,
-    /// Attempts left before a server error is believed.
-    doubts: u32,
+    burden: Burden,
+    server_errors: u32,
 }
 
-type Attempt = Result<PartialSuccess, ExportError>;
+pub type Attempt = Result<PartialSuccess, ExportError>;
 
 impl tower::retry::Policy<Bytes, PartialSuccess, ExportError> for Policy {
     type Future = BoxFuture<'static, ()>;
 
     fn retry(&mut self, _: &mut Bytes, attempt: &mut Attempt) -> Option<Self::Future> {
-        let error = attempt.as_ref().err().filter(|_| *self.delivery.phase.borrow() != Phase::Halting)?;
+        let Delivery { evidence, ledger, .. } = &*self.delivery;
+        let Err(error) = attempt else {
+            evidence.note_flakiness(self.server_errors);
+            return None;
+        };
+        self.server_errors += u32::from(matches!(error, ExportError::Failed(_)));
         let asked = match error {
+            _ if self.delivery.is_halting() => return None,
             ExportError::TryLater { wait, .. } => *wait,
-            ExportError::Failed(_) if self.doubts > 1 => {
-                self.doubts -= 1;
-                None
-            }
+            ExportError::Failed(_) if self.server_errors < evidence.server_errors_needed(self.burden) => None,
             _ => return None,
         };
-        self.delivery.ledger.note_error(error);
-        self.backoff.next(asked)
+        ledger.note_error(error);
+        if self.backoff.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
+            *error = ExportError::try_later(error.to_string());
+            return None;
+        }
+        Some(self.backoff.pause(asked))
     }
 
     fn clone_request(&mut self, body: &Bytes) -> Option<Bytes> {
@@ -104,26 +124,41 @@ impl Delivery {
     pub(super) fn send_with_retries(
         self: &Arc<Self>,
         body: Bytes,
-        tries: u32,
+        burden: Burden,
     ) -> BoxFuture<'static, Attempt> {
-        let (delivery, timeout) = (self.clone(), self.config.timeout.unless_zero().unwrap_or(NO_TIMEOUT));
-        let attempt = move |body| {
-            let delivery = delivery.clone();
-            Box::pin(async move { delivery.exporter.send(delivery.signal, body).await })
-                as BoxFuture<'static, Attempt>
-        };
-        let classify = move |error: BoxError| match error.downcast::<ExportError>() {
-            Ok(error) => *error,
-            Err(error) if error.is::<Elapsed>() => {
-                ExportError::try_later(format!("no answer within {timeout:?}"))
-            }
-            Err(error) => ExportError::try_later(error.to_string()),
-        };
-        let stack = ServiceBuilder::new()
-            .retry(Policy { delivery: self.clone(), backoff: Backoff::new(self), doubts: tries })
-            .map_err(classify)
-            .timeout(timeout) // inside retry, so that each attempt gets the full time
-            .service_fn(attempt);
-        Box::pin(stack.oneshot(body))
+        let delivery = self.clone();
+        let attempt = move |body| Box::pin(delivery.clone().attempt(body)) as BoxFuture<'static, Attempt>;
+        let policy = Policy { delivery: self.clone(), backoff: self.backoff(), burden, server_errors: 0 };
+        Box::pin(ServiceBuilder::new().retry(policy).service_fn(attempt).oneshot(body))
+    }
+
+    /// The time allowed begins once it has a slot.
+    async fn attempt(self: Arc<Self>, body: Bytes) -> Attempt {
+        let _slot = self.slots.attempts.acquire().await;
+        // The policy that let this body through may have been replaced.
+        if self.is_halting() {
+            return Err(ExportError::try_later("delivery is halted"));
+        }
+        let timeout = self.config.timeout.unless_zero().unwrap_or(NO_TIMEOUT);
+        let answer = tokio::time::timeout(timeout, self.exporter.send(self.signal, body, timeout)).await;
+        answer.unwrap_or_else(|_| Err(ExportError::try_later(format!("no answer within {timeout:?}"))))
+    }
+}
+
+/// One backoff for all who wait on a backend that takes nothing, so that their number does not
+/// change how often it is asked.
+pub struct Turns(tokio::sync::Mutex<(Backoff, u64)>);
+
+impl Turns {
+    pub fn new(backoff: Backoff) -> Self {
+        Self((backoff, 0).into())
+    }
+
+    pub async fn next(&self, evidence: &Evidence) {
+        let (backoff, successes_seen) = &mut *self.0.lock().await;
+        if std::mem::replace(successes_seen, evidence.successes()) < *successes_seen {
+            backoff.reset();
+        }
+        backoff.pause(None).await;
     }
 }

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use super::ledger::{Ledger, Outcome};
-use super::part::Part;
 use crate::ExportError;
 
 const MAX_BYTES: u64 = 256 << 20;
@@ -17,14 +16,16 @@ pub struct SetAside(Option<Mutex<PathBuf>>);
 
 impl SetAside {
     pub fn new(folder: Option<PathBuf>) -> Self {
-        Self(folder.map(Mutex::new))
+        // A file of its own, so that nothing follows a request that a crash has torn.
+        let name = format!("{}.pb", jiff::Timestamp::now().strftime("%FT%H-%M-%S%.3f"));
+        Self(folder.map(|folder| folder.join(name).into()))
     }
 
-    pub fn keep(&self, ledger: &Ledger, part: &Part, error: &ExportError) -> Outcome {
-        let (exporter, folder) = (ledger.exporter(), self.0.as_ref().map(Mutex::lock));
-        match folder
+    pub fn keep(&self, ledger: &Ledger, request: &[u8], error: &ExportError) -> Outcome {
+        let (exporter, file) = (ledger.exporter(), self.0.as_ref().map(Mutex::lock));
+        match file
             .as_ref()
-            .map_or(Err(io::Error::other("storage is in memory")), |folder| append(folder, part))
+            .map_or(Err(io::Error::other("storage is in memory")), |file| append(file, request))
         {
             Ok(file) => {
                 tracing::warn!(
@@ -43,20 +44,20 @@ impl SetAside {
     }
 }
 
-/// One file a day. OTLP requests that are joined end to end are one request.
-fn append(folder: &Path, part: &Part) -> io::Result<PathBuf> {
+/// OTLP requests that are joined end to end are one request.
+fn append<'a>(path: &'a Path, request: &[u8]) -> io::Result<&'a Path> {
+    let folder = path.parent().unwrap_or(path);
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let used: u64 =
         fs::read_dir(folder)?.flatten().filter_map(|entry| Some(entry.metadata().ok()?.len())).sum();
-    if used + part.request.len() as u64 > MAX_BYTES {
+    if used + request.len() as u64 > MAX_BYTES {
         return Err(io::Error::other(format!(
             "{} holds 256 MiB; send or delete its files",
             folder.display()
         )));
     }
-    let path = folder.join(format!("{}.pb", jiff::Timestamp::now().strftime("%F")));
-    let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path)?;
+    let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
     let len = file.metadata()?.len();
-    file.write_all(&part.request).and_then(|()| file.sync_data()).inspect_err(|_| drop(file.set_len(len)))?;
+    file.write_all(request).and_then(|()| file.sync_data()).inspect_err(|_| drop(file.set_len(len)))?;
     Ok(path)
 }

@@ -1,9 +1,9 @@
 //! One Kafka record, and a request's records packed into the one body that delivery retries.
 
 use bytes::{Buf, BufMut, Bytes};
-use spanway_model::Signal;
+use spanway_model::items;
 
-use crate::delivery::part::Part;
+use crate::delivery::part;
 
 /// Room for the headers of a record and of its batch, which count against the broker's limit.
 const FRAMING_LEN: usize = 128;
@@ -21,21 +21,24 @@ impl Message {
     }
 
     /// `None` if it has only one item.
-    pub fn halves(&self, signal: Signal) -> Option<impl DoubleEndedIterator<Item = Self> + use<>> {
-        let (key, halves) = (self.key.clone(), Part::join(vec![self.value.clone()], 0).split(signal, 2)?);
-        Some(halves.into_iter().map(move |half| Self { key: key.clone(), value: half.request }))
+    pub fn halves(&self) -> Option<impl DoubleEndedIterator<Item = Self>> {
+        let len = Some(items::each(&self.value).count()).filter(|len| *len > 1)?;
+        Some(
+            part::split(0..len, 2)
+                .map(|half| Self { key: self.key.clone(), value: part::select(&self.value, &half) }),
+        )
     }
 
     /// Appends it to `body`, as several messages if need be.
-    pub fn pack(&self, signal: Signal, max_len: usize, body: &mut Vec<u8>) -> anyhow::Result<()> {
+    pub fn pack(&self, max_len: usize, body: &mut Vec<u8>) -> anyhow::Result<()> {
         if self.len() > max_len {
-            let Some(mut halves) = self.halves(signal) else {
+            let Some(mut halves) = self.halves() else {
                 anyhow::bail!(
                     "one item alone takes {} bytes, more than producer.max_message_bytes",
                     self.len()
                 );
             };
-            return halves.try_for_each(|half| half.pack(signal, max_len, body));
+            return halves.try_for_each(|half| half.pack(max_len, body));
         }
         for field in [&self.key, &self.value] {
             body.put_u32(field.len() as u32);

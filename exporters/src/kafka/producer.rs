@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -119,7 +120,7 @@ impl Kafka {
         shipment.is_too_large_together = true;
         if !shipment.went_singly {
             shipment.unsent.push_back(message);
-        } else if let Some(halves) = message.halves(signal) {
+        } else if let Some(halves) = message.halves() {
             halves.rev().for_each(|half| shipment.unsent.push_front(half));
         } else {
             shipment.rejected += items::count(signal, &message.value);
@@ -168,11 +169,16 @@ impl Exporter for Kafka {
             _ => vec![Message { key: Bytes::new(), value: request }],
         };
         let max_len = self.config.producer.max_message_bytes.get();
-        messages.iter().try_for_each(|message| message.pack(signal, max_len, &mut body))?;
+        messages.iter().try_for_each(|message| message.pack(max_len, &mut body))?;
         Ok(body.into())
     }
 
-    fn send(&self, signal: Signal, body: Bytes) -> BoxFuture<'_, Result<PartialSuccess, ExportError>> {
+    fn send(
+        &self,
+        signal: Signal,
+        body: Bytes,
+        _: Duration,
+    ) -> BoxFuture<'_, Result<PartialSuccess, ExportError>> {
         Box::pin(async move {
             let address = body.as_ptr().addr();
             let shared = {

@@ -1,6 +1,6 @@
 //! Compresses whole requests, by default at the fastest level that is not wasteful.
 
-use std::io::Write;
+use std::io::{self, BufRead, Read, Write};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use flate2::write::{GzEncoder, ZlibEncoder};
@@ -52,6 +52,27 @@ impl Compression {
             Self::Deflate => Some("deflate"),
             Self::Snappy => Some("snappy"),
         }
+    }
+
+    /// How each gzip member or zstd frame of a file begins.
+    pub fn magic(self) -> &'static [u8] {
+        match self {
+            Self::Gzip => &[0x1f, 0x8b, 0x08],
+            Self::Zstd => &[0x28, 0xb5, 0x2f, 0xfd],
+            _ => &[],
+        }
+    }
+
+    pub fn of_file(start: &[u8]) -> Self {
+        [Self::Gzip, Self::Zstd].into_iter().find(|own| start.starts_with(own.magic())).unwrap_or(Self::None)
+    }
+
+    /// Decompresses one gzip member or zstd frame, and reads no further.
+    pub fn member<'a>(self, input: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
+        Ok(match self {
+            Self::Zstd => Box::new(zstd::Decoder::with_buffer(input)?.single_frame()),
+            _ => Box::new(flate2::bufread::GzDecoder::new(input)),
+        })
     }
 
     /// Appends to `out`. gRPC uses snappy's framed form, and HTTP its block form.

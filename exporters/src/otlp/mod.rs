@@ -1,18 +1,17 @@
 //! The `otlp_http` and `otlp_grpc` exporters, on which the vendors' exporters build.
-//!
-//! Both use one HTTP client. For gRPC it frames the one message itself, so that compression runs
-//! off the socket threads and at a level of our choosing.
 
 mod answer;
 mod compress;
 mod config;
+mod grpc;
+mod success;
 
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE, TE};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use reqwest::redirect::Policy;
@@ -26,7 +25,6 @@ pub use self::config::{Compression, Connection, Encoding, Headers};
 use crate::{ExportError, Exporter, PartialSuccess};
 
 const MAX_ANSWER_BYTES: usize = 4 << 20;
-const GRPC_HEADER_LEN: usize = 5;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -105,23 +103,29 @@ impl Otlp {
         Self { key_hint, translate: Some(Box::new(translate)), ..self }
     }
 
-    async fn attempt(&self, signal: Signal, body: Bytes) -> Result<PartialSuccess, ExportError> {
-        let url =
-            self.urls[signal as usize].clone().ok_or_else(|| ExportError::try_later("it has no endpoint"))?;
-        let response = self.client.post(url).headers(self.headers.clone()).body(body).send().await;
+    async fn attempt(
+        &self,
+        signal: Signal,
+        body: Bytes,
+        timeout: Duration,
+    ) -> Result<PartialSuccess, ExportError> {
+        let url = self.urls[signal as usize]
+            .as_ref()
+            .ok_or_else(|| ExportError::try_later("it has no endpoint"))?;
+        match self.protocol {
+            Protocol::Grpc => self.call_grpc(url, signal, body, timeout).await,
+            Protocol::Http => self.post(url, self.headers.clone(), body).await?.http(),
+        }
+    }
+
+    async fn post(&self, url: &Url, headers: HeaderMap, body: Bytes) -> Result<Answer<'_>, ExportError> {
+        let response = self.client.post(url.clone()).headers(headers).body(body).send().await;
         let response = response.map_err(|error| self.unreachable(error.without_url()))?;
         let (head, body) = http::Response::from(response).into_parts();
-        // An HTTP status stands whatever becomes of the body, so a success is never sent again.
-        let (trailers, body) = match Limited::new(body, MAX_ANSWER_BYTES).collect().await {
-            Ok(body) => (body.trailers().cloned().unwrap_or_default(), body.to_bytes()),
-            Err(_) => Default::default(),
-        };
-        let answer = Answer { exporter: self, status: head.status, headers: head.headers, body };
-        if self.protocol == Protocol::Grpc && head.status.is_success() {
-            answer.grpc(&trailers)
-        } else {
-            answer.http()
-        }
+        let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await.ok();
+        let trailers = body.as_ref().and_then(|body| body.trailers().cloned());
+        let body = body.map(|body| body.to_bytes());
+        Ok(Answer { exporter: self, status: head.status, headers: head.headers, body, trailers })
     }
 
     fn unreachable(&self, error: reqwest::Error) -> ExportError {
@@ -168,24 +172,23 @@ impl Exporter for Otlp {
             json::from_protobuf(signal, &request, &mut text)?;
             request = text.into();
         }
-        let is_grpc = self.protocol == Protocol::Grpc;
-        if !is_grpc && compression == Compression::None {
+        if compression == Compression::None {
             return Ok(request);
         }
-        let mut body = vec![0; if is_grpc { GRPC_HEADER_LEN } else { 0 }];
+        let mut body = Vec::new();
         let level = compression_params.level.filter(|level| *level > 0);
         let level = level.unwrap_or_else(|| self.auto_level.choose(compression, &request));
-        compression.compress(level, is_grpc, &request, &mut body)?;
-        if is_grpc {
-            let len = u32::try_from(body.len() - GRPC_HEADER_LEN)?;
-            body[0] = (compression != Compression::None).into();
-            body[1..GRPC_HEADER_LEN].copy_from_slice(&len.to_be_bytes());
-        }
+        compression.compress(level, self.protocol == Protocol::Grpc, &request, &mut body)?;
         Ok(body.into())
     }
 
-    fn send(&self, signal: Signal, body: Bytes) -> BoxFuture<'_, Result<PartialSuccess, ExportError>> {
-        Box::pin(self.attempt(signal, body))
+    fn send(
+        &self,
+        signal: Signal,
+        body: Bytes,
+        timeout: Duration,
+    ) -> BoxFuture<'_, Result<PartialSuccess, ExportError>> {
+        Box::pin(self.attempt(signal, body, timeout))
     }
 }
 
@@ -246,7 +249,6 @@ fn headers(protocol: Protocol, config: &Connection) -> anyhow::Result<(HeaderMap
     };
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(media));
     headers.extend(config.compression.name().map(|name| (encoding_header, HeaderValue::from_static(name))));
-    headers.extend((protocol == Protocol::Grpc).then_some((TE, HeaderValue::from_static("trailers"))));
     Ok((headers, secrets))
 }
 

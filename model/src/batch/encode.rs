@@ -2,13 +2,13 @@
 //!
 //! Each message is described once, against a [`Sink`] that either adds up sizes or copies bytes.
 
-use opentelemetry_proto::tonic::common::v1::EntityRef;
-use prost::Message;
+use std::cell::LazyCell;
 
-use super::Batch;
 use super::rows::tags::*;
 use super::rows::{EventRow, LinkRow, ResourceRow, ScopeRow, SpanRow};
 use super::table::{Extent, List, Store};
+use super::{Attribute, Attributes, Batch};
+use crate::items::{fields, tagged};
 use crate::wire;
 
 pub fn request(batch: &Batch, indices: impl IntoIterator<Item = usize>) -> Vec<u8> {
@@ -66,15 +66,25 @@ fn scope_groups(sink: &mut impl Sink, batch: &Batch, spans: &[Measured]) {
 
 fn resource(sink: &mut impl Sink, store: &Store, row: &ResourceRow) {
     sink.attributes(store, row.attributes, RESOURCE_DROPPED);
-    if row.entities.is_empty() {
-        return;
-    }
-    // A reference may name only keys that the resource still has.
-    let keys: foldhash::HashSet<_> = store.attributes(row.attributes).iter().map(|pair| pair.key()).collect();
-    let exists = |key: &String| keys.contains(key.as_str());
-    for entity in row.entities.iter().filter(|entity| entity.id_keys.iter().all(exists)) {
-        let description_keys = entity.description_keys.iter().filter(|key| exists(key)).cloned().collect();
-        sink.bytes(RESOURCE_ENTITY, &EntityRef { description_keys, ..entity.clone() }.encode_to_vec());
+    entities(sink, store.attributes(row.attributes), row.entities.iter().map(|&entity| store.bytes(entity)));
+}
+
+/// A reference may name only keys that the resource still has.
+pub(super) fn entities<'a>(
+    sink: &mut impl Sink,
+    resource: Attributes,
+    encoded: impl Iterator<Item = &'a [u8]>,
+) {
+    let keys = LazyCell::new(|| resource.iter().map(Attribute::key_bytes).collect::<foldhash::HashSet<_>>());
+    let exists = |key: &[u8]| keys.contains(key);
+    let is_identified = |entity: &&[u8]| {
+        tagged(entity, ENTITY_ID_KEY).next().is_some() && tagged(entity, ENTITY_ID_KEY).all(exists)
+    };
+    for entity in encoded.filter(is_identified) {
+        nested!(sink, RESOURCE_ENTITY, {
+            let kept = fields(entity).filter(|&(tag, key)| tag != ENTITY_DESCRIPTION_KEY || exists(key));
+            kept.for_each(|(tag, text)| sink.bytes(tag, text));
+        });
     }
 }
 
@@ -129,7 +139,7 @@ fn link(sink: &mut impl Sink, store: &Store, row: &LinkRow) {
 }
 
 /// The provided methods leave out default values, as protobuf does.
-trait Sink: Sized {
+pub(super) trait Sink: Sized {
     fn varint(&mut self, value: u64);
     fn raw(&mut self, bytes: &[u8]);
     fn extent(&mut self, store: &Store, extent: Extent);

@@ -6,8 +6,6 @@
 
 use bytes::Bytes;
 use foldhash::HashSet;
-use opentelemetry_proto::tonic::common::v1::EntityRef;
-use prost::Message;
 
 use super::Batch;
 use super::rows::tags::*;
@@ -19,15 +17,8 @@ use crate::{Kind, MaxDepth, SpanId, TraceId, Vocabulary};
 
 pub fn build(source: &Bytes, vocabulary: &Vocabulary, max_depth: MaxDepth) -> Option<Batch> {
     u32::try_from(source.len()).ok()?;
-    // Typical sizes, capped so that one huge prompt does not reserve tables to match.
-    let expected = |bytes_each: usize| source.len().min(1 << 19) / bytes_each;
-    let batch = Batch {
-        store: Store { source: source.clone(), arena: Vec::new(), rows: Table::with_capacity(expected(12)) },
-        spans: Vec::with_capacity(expected(300)),
-        events: Table::with_capacity(expected(300)),
-        ..Batch::default()
-    };
-    let mut indexer = Indexer { batch, vocabulary, max_depth: max_depth.get() };
+    // Capped, so that one huge prompt does not reserve tables to match.
+    let mut indexer = Indexer::new(source, source.len().min(1 << 19), vocabulary, max_depth);
     let mut request = Reader::new(source);
     while !request.is_empty() {
         request.eat(RESOURCE_SPANS).then(|| indexer.resource_spans(request.nested()?))??;
@@ -35,13 +26,28 @@ pub fn build(source: &Bytes, vocabulary: &Vocabulary, max_depth: MaxDepth) -> Op
     Some(indexer.batch)
 }
 
-struct Indexer<'a> {
-    batch: Batch,
+pub(super) struct Indexer<'a> {
+    pub batch: Batch,
     vocabulary: &'a Vocabulary,
     max_depth: usize,
 }
 
-impl Indexer<'_> {
+impl<'a> Indexer<'a> {
+    /// Reserves the tables that `expected` bytes of typical spans need.
+    pub fn new(source: &Bytes, expected: usize, vocabulary: &'a Vocabulary, max_depth: MaxDepth) -> Self {
+        let batch = Batch {
+            store: Store {
+                source: source.clone(),
+                arena: Vec::new(),
+                rows: Table::with_capacity(expected / 12),
+            },
+            spans: Vec::with_capacity(expected / 300),
+            events: Table::with_capacity(expected / 300),
+            ..Batch::default()
+        };
+        Self { batch, vocabulary, max_depth: max_depth.get() }
+    }
+
     fn resource_spans(&mut self, mut message: Reader) -> Option<()> {
         let mut row = ResourceRow::default();
         let (scopes, attributes) = (self.batch.scopes.len(), self.batch.store.rows.len());
@@ -68,16 +74,25 @@ impl Indexer<'_> {
             match message.tag()? {
                 RESOURCE_ATTRIBUTE => self.attribute(start, &mut message, &mut row.attributes)?,
                 RESOURCE_DROPPED => row.attributes.count_dropped(message.varint()? as u32),
-                RESOURCE_ENTITY => {
-                    let encoded = message.nested()?.rest();
-                    let entity = EntityRef::decode(encoded).ok()?;
-                    let is_whole = !entity.id_keys.is_empty() && entity.encoded_len() == encoded.len();
-                    self.batch.edited |= !is_whole;
-                    row.entities.extend((!entity.id_keys.is_empty()).then_some(entity));
-                }
+                RESOURCE_ENTITY => self.entity(message.nested()?, &mut row.entities)?,
                 _ => return None,
             }
         }
+        Some(())
+    }
+
+    fn entity(&mut self, mut message: Reader, entities: &mut Vec<Extent>) -> Option<()> {
+        let (whole, mut has_id) = (extent(message), false);
+        while !message.is_empty() {
+            match message.tag()? {
+                ENTITY_ID_KEY => has_id = true,
+                ENTITY_SCHEMA_URL | ENTITY_TYPE | ENTITY_DESCRIPTION_KEY => {}
+                _ => return None,
+            }
+            text(&mut message)?;
+        }
+        self.batch.edited |= !has_id;
+        entities.extend(has_id.then_some(whole));
         Some(())
     }
 
@@ -206,7 +221,7 @@ impl Indexer<'_> {
 
     /// Indexes the `KeyValue` whose tag began at `start`.
     #[inline]
-    fn attribute(&mut self, start: usize, message: &mut Reader, list: &mut List) -> Option<()> {
+    pub fn attribute(&mut self, start: usize, message: &mut Reader, list: &mut List) -> Option<()> {
         let (key, kind, payload) = split_key_value(message.nested()?)?;
         validate(kind, payload, self.max_depth)?;
         let name = key.rest();
@@ -230,7 +245,7 @@ impl Indexer<'_> {
 
     /// Keeps the last value of each key.
     #[inline]
-    fn drop_repeated_keys(&mut self, list: &mut List) {
+    pub fn drop_repeated_keys(&mut self, list: &mut List) {
         let rows = self.batch.store.rows.get(*list);
         if rows.len() > 1 && may_repeat(rows) {
             let store = &self.batch.store;
@@ -292,7 +307,12 @@ fn status(mut message: Reader, row: &mut SpanRow) -> Option<()> {
 #[inline(always)]
 fn text(message: &mut Reader) -> Option<Extent> {
     let field = message.nested()?;
-    is_utf8(field.rest()).then(|| Extent { start: field.offset() as u32, len: field.rest().len() as u32 })
+    is_utf8(field.rest()).then(|| extent(field))
+}
+
+#[inline(always)]
+fn extent(field: Reader) -> Extent {
+    Extent { start: field.offset() as u32, len: field.rest().len() as u32 }
 }
 
 #[inline(always)]

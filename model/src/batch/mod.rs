@@ -6,6 +6,7 @@
 mod attributes;
 mod encode;
 mod index;
+mod rewrite;
 mod rows;
 mod run;
 mod span;
@@ -16,6 +17,7 @@ use std::fmt;
 use bytes::Bytes;
 
 pub use self::attributes::{Attribute, Attributes, AttributesMut, Handle};
+pub use self::rewrite::{Item, LogRecord, rewrite};
 use self::rows::{EventRow, LinkRow, ResourceRow, ScopeRow, SpanRow, tags};
 pub use self::span::{Event, Link, Span, SpanKind, SpanMut};
 use self::table::{Store, Table};

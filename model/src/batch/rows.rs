@@ -1,14 +1,12 @@
 //! The rows of a batch's tables, and the protobuf tags of the fields they stand for.
 
-use opentelemetry_proto::tonic::common::v1::EntityRef;
-
 use super::table::{Extent, List};
 use crate::{Kind, SpanContext, SpanId, Term};
 
 #[derive(Clone, Default)]
 pub struct ResourceRow {
     pub attributes: List,
-    pub entities: Vec<EntityRef>,
+    pub entities: Vec<Extent>,
     pub schema_url: Extent,
 }
 
@@ -92,6 +90,11 @@ pub mod tags {
     pub const RESOURCE_ATTRIBUTE: u32 = tag(1, BYTES);
     pub const RESOURCE_DROPPED: u32 = tag(2, VARINT);
     pub const RESOURCE_ENTITY: u32 = tag(3, BYTES);
+
+    pub const ENTITY_SCHEMA_URL: u32 = tag(1, BYTES);
+    pub const ENTITY_TYPE: u32 = tag(2, BYTES);
+    pub const ENTITY_ID_KEY: u32 = tag(3, BYTES);
+    pub const ENTITY_DESCRIPTION_KEY: u32 = tag(4, BYTES);
 
     pub const SCOPE_NAME: u32 = tag(1, BYTES);
     pub const SCOPE_VERSION: u32 = tag(2, BYTES);

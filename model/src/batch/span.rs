@@ -121,6 +121,11 @@ pub struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
+    #[inline]
+    pub fn name_bytes(self) -> &'a [u8] {
+        self.batch.store.bytes(self.row.name)
+    }
+
     pub fn name(self) -> &'a str {
         self.batch.store.text(self.row.name)
     }

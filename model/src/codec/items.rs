@@ -1,26 +1,43 @@
 //! Counts and selects the items of any signal without decoding them. All three nest the same way:
 //! resources, scopes, items.
 
-use crate::Signal;
+use crate::value::split_key_value;
 use crate::wire::{self, BYTES, Reader, tag};
+use crate::{Signal, Value};
 
 const FIRST: u32 = tag(1, BYTES);
 const MEMBER: u32 = tag(2, BYTES);
 /// A metric's gauge, sum, histogram, exponential histogram and summary.
 const METRIC_DATA: [u32; 5] = [tag(5, BYTES), tag(7, BYTES), tag(9, BYTES), tag(10, BYTES), tag(11, BYTES)];
 
-fn fields(message: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
+pub(crate) fn fields(message: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
     let mut reader = Reader::new(message);
     std::iter::from_fn(move || reader.field())
 }
 
-fn tagged(message: &[u8], tag: u32) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn tagged(message: &[u8], tag: u32) -> impl Iterator<Item = &[u8]> {
     fields(message).filter(move |field| field.0 == tag).map(|field| field.1)
 }
 
 /// Each encoded span, log record or metric.
 pub fn each(request: &[u8]) -> impl Iterator<Item = &[u8]> {
     tagged(request, FIRST).flat_map(|group| tagged(group, MEMBER)).flat_map(|scope| tagged(scope, MEMBER))
+}
+
+/// Each resource's group, as a request of its own.
+pub fn groups(request: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut reader = Reader::new(request);
+    std::iter::from_fn(move || {
+        let start = reader.offset();
+        reader.field().map(|_| &request[start..reader.offset()])
+    })
+}
+
+/// An attribute of an encoded `Resource`.
+pub fn resource_attribute<'a>(resource: &'a [u8], key: &str) -> Option<Value<'a>> {
+    let pairs = tagged(resource, FIRST).filter_map(|pair| split_key_value(Reader::new(pair)));
+    let (_, kind, payload) = pairs.filter(|(name, ..)| name.rest() == key.as_bytes()).last()?;
+    Some(Value::decode(kind, payload.rest()))
 }
 
 /// The number of spans, log records or data points.

@@ -3,11 +3,12 @@
 pub mod items;
 pub mod json;
 mod repair;
-mod schema;
+pub(crate) mod schema;
 
 use std::fmt;
 
 pub use self::repair::repair;
+pub use self::schema::Holder;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Signal {

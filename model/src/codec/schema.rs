@@ -10,6 +10,21 @@ pub struct Message {
     pub is_container: bool,
     /// Only one of its fields may be set.
     pub is_oneof: bool,
+    /// A resource with its scopes, or a scope with its items.
+    pub is_group: bool,
+    pub holder: Option<Holder>,
+}
+
+/// What a list of attributes belongs to, in logs and metrics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holder {
+    Resource,
+    Scope,
+    LogRecord,
+    /// A metric's own metadata.
+    Metric,
+    DataPoint,
+    Exemplar,
 }
 
 pub struct Field {
@@ -55,6 +70,14 @@ impl Field {
         self.repeated && self.kind.wire_type() != BYTES
     }
 
+    pub fn is_attributes(&self) -> bool {
+        matches!(self.kind, Nested(message) if std::ptr::eq(message, &KEY_VALUE))
+    }
+
+    pub fn is_dropped_count(&self) -> bool {
+        self.name == "droppedAttributesCount"
+    }
+
     pub fn tag(&self) -> u32 {
         tag(self.number, if self.is_packed() { BYTES } else { self.kind.wire_type() })
     }
@@ -77,7 +100,15 @@ const fn many(number: u32, name: &'static str, kind: Type) -> Field {
 }
 
 const fn message(fields: &'static [Field]) -> Message {
-    Message { fields, is_container: false, is_oneof: false }
+    Message { fields, is_container: false, is_oneof: false, is_group: false, holder: None }
+}
+
+const fn group(fields: &'static [Field]) -> Message {
+    Message { is_group: true, ..message(fields) }
+}
+
+const fn holder(holder: Holder, fields: &'static [Field]) -> Message {
+    Message { holder: Some(holder), ..message(fields) }
 }
 
 macro_rules! attributes {
@@ -92,12 +123,12 @@ macro_rules! request {
         message(&[many(
             1,
             $resources,
-            Nested(&message(&[
+            Nested(&group(&[
                 one(1, "resource", Nested(&RESOURCE)),
                 many(
                     2,
                     $scopes,
-                    Nested(&message(&[
+                    Nested(&group(&[
                         one(1, "scope", Nested(&SCOPE)),
                         many(2, $items, Nested(&$item)),
                         one(3, "schemaUrl", Text),
@@ -131,7 +162,8 @@ static ANY_VALUE: Message = Message {
 static ARRAY: Message = Message { is_container: true, ..message(&[many(1, "values", Nested(&ANY_VALUE))]) };
 static MAP: Message = Message { is_container: true, ..message(&[many(1, "values", Nested(&KEY_VALUE))]) };
 
-static RESOURCE: Message = message(&[
+#[rustfmt::skip]
+static RESOURCE: Message = holder(Holder::Resource, &[
     attributes!(1),
     one(2, "droppedAttributesCount", Uint32),
     many(3, "entityRefs", Nested(&ENTITY)),
@@ -144,7 +176,8 @@ static ENTITY: Message = message(&[
     many(4, "descriptionKeys", Text),
 ]);
 
-static SCOPE: Message = message(&[
+#[rustfmt::skip]
+static SCOPE: Message = holder(Holder::Scope, &[
     one(1, "name", Text),
     one(2, "version", Text),
     attributes!(3),
@@ -195,7 +228,8 @@ const SEVERITIES: &[&str] = &[
     "ERROR", "ERROR2", "ERROR3", "ERROR4", "FATAL", "FATAL2", "FATAL3", "FATAL4",
 ];
 
-static LOG_RECORD: Message = message(&[
+#[rustfmt::skip]
+static LOG_RECORD: Message = holder(Holder::LogRecord, &[
     one(1, "timeUnixNano", Fixed64),
     one(2, "severityNumber", Enum(SEVERITIES)),
     one(3, "severityText", Text),
@@ -215,7 +249,8 @@ const POINT_TIME: Field = one(3, "timeUnixNano", Fixed64);
 const POINT_COUNT: Field = one(4, "count", Fixed64);
 const POINT_SUM: Field = one(5, "sum", Double);
 
-static METRIC: Message = message(&[
+#[rustfmt::skip]
+static METRIC: Message = holder(Holder::Metric, &[
     one(1, "name", Text),
     one(2, "description", Text),
     one(3, "unit", Text),
@@ -232,7 +267,8 @@ static SUM: Message =
 
 static EXPONENTIAL: Message = message(&[many(1, "dataPoints", Nested(&EXPONENTIAL_POINT)), TEMPORALITY]);
 
-static NUMBER_POINT: Message = message(&[
+#[rustfmt::skip]
+static NUMBER_POINT: Message = holder(Holder::DataPoint, &[
     POINT_START,
     POINT_TIME,
     one(4, "asDouble", Double),
@@ -242,7 +278,8 @@ static NUMBER_POINT: Message = message(&[
     one(8, "flags", Uint32),
 ]);
 
-static HISTOGRAM_POINT: Message = message(&[
+#[rustfmt::skip]
+static HISTOGRAM_POINT: Message = holder(Holder::DataPoint, &[
     POINT_START,
     POINT_TIME,
     POINT_COUNT,
@@ -256,7 +293,8 @@ static HISTOGRAM_POINT: Message = message(&[
     one(12, "max", Double),
 ]);
 
-static EXPONENTIAL_POINT: Message = message(&[
+#[rustfmt::skip]
+static EXPONENTIAL_POINT: Message = holder(Holder::DataPoint, &[
     attributes!(1),
     POINT_START,
     POINT_TIME,
@@ -275,7 +313,8 @@ static EXPONENTIAL_POINT: Message = message(&[
 
 static BUCKETS: Message = message(&[one(1, "offset", Sint32), many(2, "bucketCounts", Uint64)]);
 
-static SUMMARY_POINT: Message = message(&[
+#[rustfmt::skip]
+static SUMMARY_POINT: Message = holder(Holder::DataPoint, &[
     POINT_START,
     POINT_TIME,
     POINT_COUNT,
@@ -285,7 +324,8 @@ static SUMMARY_POINT: Message = message(&[
     one(8, "flags", Uint32),
 ]);
 
-static EXEMPLAR: Message = message(&[
+#[rustfmt::skip]
+static EXEMPLAR: Message = holder(Holder::Exemplar, &[
     one(2, "timeUnixNano", Fixed64),
     one(3, "asDouble", Double),
     one(4, "spanId", Id),

@@ -27,7 +27,7 @@ pub const DIALECT: Dialect = Dialect {
             lmnr.association.properties.metadata.caller_span_id"),
         (Shape::Name, "lmnr.association.properties.tags lmnr.association.properties.metadata.service_name
             lmnr.event.session_id lmnr.event.user_id"),
-        (Shape::Line, "lmnr.span.path lmnr.span.parent_path"),
+        (Shape::Path, "lmnr.span.path lmnr.span.parent_path"),
         (Shape::Number, "gen_ai.usage.cache_creation.input_tokens.ephemeral_5m"),
     ],
     content: &[

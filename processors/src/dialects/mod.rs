@@ -1,6 +1,7 @@
 //! What each emitter calls things. A dialect is data; `docs/dialects.md` tells how to add one.
 
 mod anthropic;
+mod crewai;
 mod genai;
 mod laminar;
 mod laminar_pi;
@@ -35,6 +36,7 @@ pub const DIALECTS: &[&Dialect] = &[
     &langfuse::DIALECT,
     &laminar::DIALECT,
     &pydantic_ai::DIALECT,
+    &crewai::DIALECT,
     &logfire::DIALECT,
     &others::DIALECT,
 ];

@@ -4,20 +4,20 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
-/// Each kind with its signs, the most telling kinds first. Signs are matched in text that is
-/// reduced to lower-case letters and digits, so one covers `RateLimitError` and `rate limit`.
+/// Each kind with its signs, the most telling kinds first. A sign is one or more whole words with
+/// nothing between them, so one covers `RateLimitError` and `rate limit`.
 #[rustfmt::skip]
 const KINDS: &[(&str, &str)] = &[
     ("context_length", "contextlength contextwindow promptistoolong inputistoolong maximumcontext toomanytokens
         exceedsthemaximumnumberoftokens"),
     ("quota", "insufficientquota creditbalance billingerror paymentrequired exceededyourcurrentquota"),
-    ("rate_limit", "ratelimit toomanyrequests throttl resourceexhausted"),
+    ("rate_limit", "ratelimit toomanyrequests throttle throttling resourceexhausted"),
     ("overloaded", "overloaded serviceunavailable"),
     ("content_filter", "contentfilter contentpolicy contentmanagementpolicy"),
-    ("timeout", "timeout timedout deadlineexceeded"),
+    ("timeout", "timeout timedout etimedout deadlineexceeded"),
     ("authentication", "authentication unauthorized unauthenticated invalidapikey incorrectapikey invalidxapikey"),
     ("permission", "permissiondenied permissionerror forbidden accessdenied"),
-    ("aborted", "aborted aborterror cancelled canceled"),
+    ("aborted", "aborted econnaborted aborterror cancelled canceled"),
     ("connection", "connectionerror connecterror connectionrefused connectionreset econnrefused econnreset
         enotfound fetchfailed sockethangup"),
     ("invalid_request", "invalidrequest badrequest invalidargument unprocessableentity validationexception"),
@@ -25,6 +25,9 @@ const KINDS: &[(&str, &str)] = &[
     ("server_error", "internalservererror badgateway servererror"),
     ("model_error", "modelerror"),
 ];
+
+/// A sign's last word may go on so.
+const ENDINGS: [&str; 8] = ["", "s", "d", "ed", "er", "ing", "error", "exception"];
 
 /// Messages name their cause first. Further on they quote prompts, which can say anything.
 const TELLING_BYTES: usize = 400;
@@ -62,13 +65,26 @@ pub fn classify<'a>(texts: impl Iterator<Item = &'a str> + Clone, http: Option<u
 }
 
 fn by_signs(text: &str) -> Option<&'static str> {
-    let (mut letters, mut len) = ([0; TELLING_BYTES], 0);
-    for byte in text.bytes().take(TELLING_BYTES) {
-        letters[len] = byte | 0x20;
-        len += usize::from(byte.is_ascii_alphanumeric());
+    let head = &text.as_bytes()[..text.len().min(TELLING_BYTES)];
+    let (mut letters, mut begins_word, mut len) = ([0; TELLING_BYTES], [true; TELLING_BYTES + 1], 0);
+    for at in (0..head.len()).filter(|&at| head[at].is_ascii_alphanumeric()) {
+        (letters[len], begins_word[len]) = (head[at] | 0x20, word_begins(head, at));
+        len += 1;
     }
-    let found = SIGNS.matcher.as_ref()?.find_overlapping_iter(&letters[..len]);
+    let is_whole = |sign: &aho_corasick::Match| {
+        let word_end = (sign.end()..len).find(|&at| begins_word[at]).unwrap_or(len);
+        begins_word[sign.start()]
+            && ENDINGS.iter().any(|ending| ending.as_bytes() == &letters[sign.end()..word_end])
+    };
+    let found = SIGNS.matcher.as_ref()?.find_overlapping_iter(&letters[..len]).filter(is_whole);
     found.map(|sign| SIGNS.kinds[sign.pattern().as_usize()]).min().map(|kind| KINDS[kind].0)
+}
+
+/// After punctuation, next to digits, and at the humps of `ReadTimeout` and `HTTPTimeout`.
+fn word_begins(text: &[u8], at: usize) -> bool {
+    let Some(before) = at.checked_sub(1).map(|before| text[before]) else { return true };
+    let is_hump = before.is_ascii_lowercase() || text.get(at + 1).is_some_and(u8::is_ascii_lowercase);
+    !before.is_ascii_alphabetic() || text[at].is_ascii_digit() || (text[at].is_ascii_uppercase() && is_hump)
 }
 
 /// A status that opens a message, or follows the word "code" or "status" or "HTTP" in it.
@@ -100,4 +116,26 @@ fn by_status(status: u64) -> Option<&'static str> {
         500..600 => "server_error",
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn signs_are_whole_words() {
+        let cases = [
+            ("File not found", Some("not_found")),
+            ("FileNotFoundError", Some("not_found")),
+            ("getaddrinfo ENOTFOUND api", Some("connection")),
+            ("connect ETIMEDOUT", Some("timeout")),
+            ("HTTPTimeout", Some("timeout")),
+            ("you are being rate limited", Some("rate_limit")),
+            ("ThrottlingException", Some("rate_limit")),
+            ("a separate limit applies", None),
+            ("the time outside the window", None),
+            ("observer error", None),
+        ];
+        cases.into_iter().for_each(|(text, kind)| assert_eq!(by_signs(text), kind, "{text}"));
+    }
 }

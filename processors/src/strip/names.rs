@@ -1,4 +1,4 @@
-//! Under `strict`, span and event names are rebuilt from metadata.
+//! Rebuilds a name from metadata, if it holds content or the policy is `strict`.
 
 use spanway_model::{Key, Span, SpanKind};
 
@@ -7,11 +7,14 @@ use crate::dialects::DIALECTS;
 use crate::lexicon::Lexicon;
 use crate::recognise::Identity;
 
+/// The name of an event whose own cannot be sent.
+pub const EVENT: &str = "event";
+
 /// A name made only of the attributes that stripping left. `None` keeps the name as it is.
 pub fn for_span(span: Span, identity: Identity, lexicon: &Lexicon) -> Option<String> {
     let is_dotted_word = |name: &str| name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'.');
     let is_fixed = matches!(identity.role, Role::Prompt | Role::Agent) || is_dotted_word(span.name());
-    if identity.has(Traits::FIXED_NAME) && is_fixed {
+    if identity.has(Traits::FIXED_NAME) && is_fixed && !identity.has(Traits::NAME_IS_CONTENT) {
         return None;
     }
     let field = |field| {
@@ -46,6 +49,6 @@ pub fn for_span(span: Span, identity: Identity, lexicon: &Lexicon) -> Option<Str
     Some(pairs.into_iter().flatten().find_map(join).unwrap_or_else(|| by_kind.to_owned()))
 }
 
-pub fn is_known_event(name: &str) -> bool {
-    DIALECTS.iter().any(|dialect| dialect.events.split_whitespace().any(|known| known == name))
+pub fn is_known_event(name: &[u8]) -> bool {
+    DIALECTS.iter().any(|dialect| dialect.events.split_whitespace().any(|known| known.as_bytes() == name))
 }

@@ -13,7 +13,7 @@ pub enum Verdict {
     Origin,
     /// It is kept content, and stays once masked and cut.
     Cleaned,
-    Goes(Reason),
+    Removed(Reason),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -79,7 +79,8 @@ impl Policy {
             let by_prefix =
                 lexicon.content_by_prefix(key.as_bytes()).filter(|_| entry.class == Class::Unknown);
             // Paths repeat span names, which `strict` does not trust.
-            let is_path = entry.class == Class::Metadata(Shape::Line) || key == Key::LaminarIdsPath.name();
+            let is_path = matches!(entry.class, Class::Metadata(Shape::Line | Shape::Path))
+                || key == Key::LaminarIdsPath.name();
             let class = if config.strict && is_path {
                 Class::Unknown
             } else {
@@ -110,7 +111,7 @@ impl Policy {
             return self.judge_unknown(attribute, listed, place, lexicon);
         };
         match (known.listed, known.class) {
-            (Listed::Denied, _) => Verdict::Goes(Reason::Denied),
+            (Listed::Denied, _) => Verdict::Removed(Reason::Denied),
             (Listed::Named, _) => Verdict::Stays,
             (_, Class::Metadata(shape)) if known.owners == 0 || known.owners & place.dialects != 0 => {
                 match shape {
@@ -121,11 +122,31 @@ impl Policy {
                         Verdict::Stays
                     }
                     Shape::Url => Verdict::Origin,
-                    _ => Verdict::Goes(Reason::Shape),
+                    _ => Verdict::Removed(Reason::Shape),
                 }
             }
             (_, Class::Content(content)) => self.judge_content(content, place),
             (listed, _) => self.judge_unknown(attribute, listed, place, lexicon),
+        }
+    }
+
+    /// A log record's body, by the key that stands for it in `allow` and `deny`.
+    pub fn judge_body(&self, key: &str, content: Content, place: Place) -> Verdict {
+        match self.listed(key) {
+            Listed::Denied => Verdict::Removed(Reason::Denied),
+            Listed::Named => Verdict::Stays,
+            Listed::Matched | Listed::No => self.judge_content(content, place),
+        }
+    }
+
+    /// Whether a resource can still have this key.
+    pub fn spares_resource_key(&self, key: &str, lexicon: &Lexicon) -> bool {
+        let known = self.known.get(lexicon.vocabulary.look_up(key.as_bytes()).index());
+        let is_metadata = known.is_some_and(|known| matches!(known.class, Class::Metadata(_)));
+        match self.listed(key) {
+            Listed::Denied => false,
+            Listed::Named | Listed::Matched => true,
+            Listed::No => is_metadata || !self.config.strict || !self.config.except.is_empty(),
         }
     }
 
@@ -142,7 +163,7 @@ impl Policy {
         match class.is_some_and(|class| self.config.keep.contains(&class)) {
             _ if is_exempt => Verdict::Stays,
             true => Verdict::Cleaned,
-            false => Verdict::Goes(Reason::Content),
+            false => Verdict::Removed(Reason::Content),
         }
     }
 
@@ -167,10 +188,10 @@ impl Policy {
             .then(|| lexicon.content_by_prefix(key))
             .flatten()
         {
-            _ if listed == Listed::Denied => Verdict::Goes(Reason::Denied),
+            _ if listed == Listed::Denied => Verdict::Removed(Reason::Denied),
             Some(content) => self.judge_content(content, place),
             None if may_stay => Verdict::Stays,
-            None => Verdict::Goes(Reason::Unknown),
+            None => Verdict::Removed(Reason::Unknown),
         }
     }
 }

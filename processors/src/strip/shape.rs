@@ -2,11 +2,12 @@
 
 use spanway_model::{Attribute, Kind, Value};
 
+use super::prose;
 use crate::dialect::Shape;
 
 const MAX_ITEMS: usize = 128;
-const MAX_BYTES: usize = 256;
-const MAX_NAME_WORDS: usize = 5;
+pub const MAX_BYTES: usize = 256;
+pub const MAX_NAME_WORDS: usize = 5;
 /// In scripts without spaces, length is the only sign of a sentence.
 const MAX_WIDE_NAME_CHARS: usize = 32;
 
@@ -71,6 +72,7 @@ impl Shape {
             Self::Word => found == 0,
             Self::Name => found == 0 || (found & (CONTROL | SENTENCE) == 0 && is_few_words(text, found)),
             Self::Line => found & CONTROL == 0,
+            Self::Path => str::from_utf8(text).is_ok_and(prose::looks_like_ancestor_name),
             Self::Number => str::from_utf8(text).is_ok_and(|text| text.trim().parse::<f64>().is_ok()),
             Self::Url => false,
         }
@@ -88,14 +90,15 @@ fn is_long_word(text: &[u8]) -> bool {
 
 fn is_few_words(text: &[u8], found: u8) -> bool {
     let text = str::from_utf8(text).unwrap_or_default();
-    let is_wide_sentence = || {
-        text.chars().filter(|c| !c.is_ascii()).count() > MAX_WIDE_NAME_CHARS
-            || text.contains(['。', '、', '，', '？', '！'])
-    };
     text.len() <= MAX_BYTES / 2
         && text.split_whitespace().count() <= MAX_NAME_WORDS
         && !(found & SPACE != 0 && text.ends_with('.'))
-        && !(found & WIDE != 0 && is_wide_sentence())
+        && !(found & WIDE != 0 && is_wide_sentence(text))
+}
+
+pub fn is_wide_sentence(text: &str) -> bool {
+    text.chars().filter(|c| !c.is_ascii()).count() > MAX_WIDE_NAME_CHARS
+        || text.contains(['。', '、', '，', '？', '！'])
 }
 
 /// The scheme, host and port of a URL, without credentials. `None` if it has no host.

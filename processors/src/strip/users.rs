@@ -13,7 +13,22 @@ use crate::lexicon::Lexicon;
 const PREFIX: &str = "user-hash-";
 const HASH_BYTES: usize = 16;
 /// These name the user too, though they are not read as the user's id.
-const OTHER_KEYS: [&str; 4] = ["lmnr.event.user_id", "user.email", "user.name", "user.full_name"];
+const OTHER_KEYS: [&str; 9] = [
+    "lmnr.event.user_id",
+    "user.email",
+    "user.name",
+    "user.full_name",
+    "user.account_id",
+    "user.account_uuid",
+    "user_id",
+    "user_email",
+    "enduser.email",
+];
+
+pub fn names_user(pair: Attribute, lexicon: &Lexicon) -> bool {
+    lexicon.field_of(pair) == Some(Field::User)
+        || OTHER_KEYS.iter().any(|key| key.as_bytes() == pair.key_bytes())
+}
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields, expecting = "expected {secret: ...}; is its variable empty?")]
@@ -37,10 +52,6 @@ impl UserHasher {
 
     /// A value that is a hash already stays, so that spans can pass twice.
     pub fn apply(&self, attributes: &mut AttributesMut, lexicon: &Lexicon) {
-        let names_user = |pair: Attribute| {
-            lexicon.field_of(pair) == Some(Field::User)
-                || OTHER_KEYS.iter().any(|key| key.as_bytes() == pair.key_bytes())
-        };
         let hash = |(position, pair): (usize, Attribute)| {
             let user = pair.value().to_text().map_or_else(|| pair.value().to_json().to_string(), Into::into);
             let is_hash = user
@@ -54,7 +65,7 @@ impl UserHasher {
             .view()
             .iter()
             .enumerate()
-            .filter(|(_, pair)| names_user(*pair))
+            .filter(|(_, pair)| names_user(*pair, lexicon))
             .filter_map(hash)
             .collect();
         hashes.into_iter().for_each(|(position, hash)| attributes.replace(position, &*hash));

@@ -60,8 +60,8 @@ impl Reader<'_> {
         let claim = match identity.role {
             Role::Call => Claim::Call,
             Role::Other if has_model && fields.has_usage() => Claim::Likely,
-            role => {
-                self.name_tool_or_agent(batch, index, role, fields);
+            _ => {
+                self.name_tool_or_agent(batch, index, identity, fields);
                 fields.has_usage().then_some(Claim::Sum)?
             }
         };
@@ -136,7 +136,8 @@ impl Reader<'_> {
         Some(usage)
     }
 
-    fn name_tool_or_agent(&self, batch: &mut Batch, index: usize, role: Role, fields: &Fields) {
+    fn name_tool_or_agent(&self, batch: &mut Batch, index: usize, identity: Identity, fields: &Fields) {
+        let role = identity.role;
         let (operation, key, field) = match role {
             Role::Tool => ("execute_tool", Key::ToolName, Field::ToolName),
             Role::Agent | Role::Prompt => ("invoke_agent", Key::AgentName, Field::AgentName),
@@ -148,7 +149,7 @@ impl Reader<'_> {
         }
         if let Some(name) = fields.handle(field) {
             span.attributes().fill_from(key, name);
-        } else if self.counter.trusts_names {
+        } else if self.counter.trusts_names && !identity.has(Traits::NAME_IS_CONTENT) {
             let name = span.view().name();
             let name = if name == "pi agent run" {
                 "pi"

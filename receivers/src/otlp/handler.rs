@@ -15,6 +15,7 @@ use tower::ServiceExt;
 use super::answer::{self, Failure, Protocol, Response};
 use super::body::{Budget, Encoding, Held, Lingering};
 use super::grpc;
+use super::run_to_end::RunToEnd;
 use crate::meters::Meters;
 
 /// Up to about a millisecond of work stays on the socket's thread, where it is cheapest.
@@ -47,7 +48,7 @@ impl Handler {
         request: Request<Lingering>,
     ) -> Result<Response, Failure> {
         let (head, body) = request.into_parts();
-        let signal = self.route(protocol, &head)?;
+        let mut signal = self.route(protocol, &head)?;
         let encoding = Encoding::named(head.headers.get(CONTENT_ENCODING))?;
         let (mut held, slack) =
             (self.budget.hold(), if protocol == Protocol::Grpc { grpc::FRAME_HEADER_LEN } else { 0 });
@@ -65,6 +66,7 @@ impl Handler {
             let mut body = encoding.decompress(body, self.max_bytes)?;
             held.grow_to(body.len())?;
             if protocol == Protocol::Json && !body.is_empty() {
+                signal = signal_in(&body, signal, &head)?;
                 body = json::to_protobuf(signal, &body, self.max_depth).map_err(Refusal::from)?.into();
             }
             Ok(answer::http_success(protocol, signal, &self.export(protocol, signal, body, held).await?))
@@ -73,7 +75,7 @@ impl Handler {
             Some(workers) => {
                 workers.spawn(work).await.map_err(|_| Failure::Busy("spanway is shutting down".into()))?
             }
-            None => work.await,
+            None => RunToEnd(Some(Box::pin(work))).await,
         }
     }
 
@@ -125,5 +127,16 @@ impl Handler {
     fn meters(&self, is_grpc: bool, signal: Signal) -> &Meters {
         let new = || Meters::new(&self.receiver, if is_grpc { "grpc" } else { "http" }, signal);
         self.meters[signal as usize][usize::from(is_grpc)].get_or_init(new)
+    }
+}
+
+/// JSON names its signal, and as any other it would read as an empty request.
+fn signal_in(json: &[u8], routed: Signal, head: &Parts) -> Result<Signal, Failure> {
+    match json::signal_of(json).map_err(Refusal::from)? {
+        Some(named) if head.uri.path().trim_matches('/').is_empty() => Ok(named),
+        Some(named) if named != routed => {
+            Err(Failure::Invalid(format!("this path takes {routed}; send {named} to {}", named.http_path())))
+        }
+        _ => Ok(routed),
     }
 }

@@ -20,12 +20,15 @@ use tower::ServiceExt;
 use super::Door;
 use super::answer::{Failure, Protocol};
 use super::body::Lingering;
+use super::descriptors::Descriptor;
 use super::layers::Stack;
 
 /// Connections past the limit that are still told why. Any more are closed at once.
 const REFUSED_CONNECTIONS: usize = 64;
 /// Far longer than SDKs wait between exports, so that one never meets a closing connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long a connection on a lent descriptor may stay silent.
+const LENT_SILENCE: Duration = Duration::from_secs(5);
 const WINDOW_BYTES: u32 = 4 << 20;
 
 #[derive(Clone)]
@@ -48,6 +51,7 @@ pub struct Listener {
 impl Listener {
     /// Connections queue up until [`Self::start`].
     pub fn bind(door: &Door) -> io::Result<Self> {
+        Descriptor::raise_limit();
         let (sockets, endpoint) = door.endpoint.bind()?;
         Ok(Self {
             endpoint,
@@ -102,10 +106,16 @@ async fn accept(
                 continue;
             }
         };
+        // Until there is one, further senders wait in the kernel's queue, where they take none.
+        let descriptor = Descriptor::acquire().await;
         let excess = (open.len() + 1).saturating_sub(settings.borrow().max_connections);
         if excess <= REFUSED_CONNECTIONS {
-            let connection =
-                Connection { settings: settings.clone(), stop: stop.clone(), is_refused: excess > 0 };
+            let connection = Connection {
+                settings: settings.clone(),
+                stop: stop.clone(),
+                is_refused: excess > 0,
+                descriptor,
+            };
             open.spawn(connection.run(stream));
         }
     }
@@ -115,6 +125,7 @@ struct Connection {
     settings: watch::Receiver<Settings>,
     stop: CancellationToken,
     is_refused: bool,
+    descriptor: Descriptor,
 }
 
 impl Connection {
@@ -133,12 +144,12 @@ impl Connection {
     }
 
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, timeout: Duration) {
-        let Self { settings, stop, is_refused } = self;
+        let Self { settings, stop, is_refused, descriptor } = self;
         let (has_asked, closing) = (Arc::new(AtomicBool::new(false)), stop.child_token());
         let service = hyper::service::service_fn(|request: http::Request<_>| {
             has_asked.store(true, Ordering::Relaxed);
             let (service, request) = (settings.borrow().service.clone(), request.map(Lingering::new));
-            if is_refused {
+            if is_refused || descriptor.is_lent {
                 closing.cancel();
             }
             async move {
@@ -160,7 +171,7 @@ impl Connection {
             .max_frame_size(1 << 18);
         let mut connection = pin!(server.serve_connection(TokioIo::new(stream), service));
         let stays_silent = async {
-            tokio::time::sleep(timeout).await;
+            tokio::time::sleep(if descriptor.is_lent { timeout.min(LENT_SILENCE) } else { timeout }).await;
             if has_asked.load(Ordering::Relaxed) {
                 std::future::pending::<()>().await;
             }

@@ -3,10 +3,12 @@
 mod answer;
 mod body;
 mod config;
+mod descriptors;
 mod grpc;
 mod handler;
 mod layers;
 mod listener;
+mod run_to_end;
 
 use std::sync::Arc;
 

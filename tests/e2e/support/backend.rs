@@ -40,10 +40,12 @@ pub struct Reply {
     pub headers: Vec<(&'static str, String)>,
     pub body: Vec<u8>,
     pub delay: Duration,
+    /// It comes from something in front of the backend, which stores nothing.
+    pub is_impostor: bool,
 }
 
 pub fn reply(status: u16) -> Reply {
-    Reply { status, headers: Vec::new(), body: Vec::new(), delay: Duration::ZERO }
+    Reply { status, headers: Vec::new(), body: Vec::new(), delay: Duration::ZERO, is_impostor: false }
 }
 
 impl Reply {
@@ -162,6 +164,7 @@ impl Backend {
             Some(b"gzip") => read(Box::new(flate2::read::GzDecoder::new(&packed[..]))),
             Some(b"deflate") => read(Box::new(flate2::read::ZlibDecoder::new(&packed[..]))),
             Some(b"zstd") => zstd::decode_all(&packed[..]).unwrap(),
+            Some(b"snappy") if is_grpc => read(Box::new(snap::read::FrameDecoder::new(&packed[..]))),
             _ => packed.to_vec(),
         };
         let received = Received { target: head.uri.to_string(), headers: head.headers, body };
@@ -169,7 +172,7 @@ impl Backend {
             let mut state = self.state.lock();
             let reply = (state.script)(&received);
             state.attempts += 1;
-            state.accepted.extend((reply.status == 200).then_some(received));
+            state.accepted.extend((reply.status == 200 && !reply.is_impostor).then_some(received));
             reply
         };
         tokio::time::sleep(reply.delay).await;
@@ -180,12 +183,20 @@ impl Backend {
             )
             .into_http());
         }
+        let is_grpc = is_grpc && !reply.is_impostor;
         let response =
             reply.headers.iter().fold(http::Response::builder().status(reply.status), |to, (name, value)| {
                 to.header(*name, value)
             });
-        let frame =
-            if is_grpc { [&[0][..], &(reply.body.len() as u32).to_be_bytes()].concat() } else { Vec::new() };
+        let frame = if is_grpc {
+            [
+                &[u8::from(reply.headers.iter().any(|(name, _)| *name == "grpc-encoding"))][..],
+                &(reply.body.len() as u32).to_be_bytes(),
+            ]
+            .concat()
+        } else {
+            Vec::new()
+        };
         let trailers = is_grpc
             .then(|| Ok::<_, Infallible>(HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())])));
         let body =

@@ -203,6 +203,19 @@ impl Spanway {
         let _ = self.child.wait();
     }
 
+    /// Starts again with standard output and error on a pipe, which the caller need not read.
+    pub fn restart_into(&mut self, pipe: std::io::PipeWriter) {
+        self.child = self.home.command(&[]).stdout(pipe.try_clone().unwrap()).stderr(pipe).spawn().unwrap();
+    }
+
+    /// Puts new settings in force.
+    pub fn reload(&self, yaml: impl ToString) {
+        let before = self.log().matches("reloaded ").count();
+        self.home.write("pipeline.yaml", yaml.to_string());
+        self.signal("HUP");
+        eventually("the reload", || self.log().matches("reloaded ").count() > before);
+    }
+
     pub fn peak_mib(&self) -> Option<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
         Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? / 1024)

@@ -3,5 +3,5 @@
 mod read;
 mod write;
 
-pub use self::read::to_protobuf;
+pub use self::read::{signal_of, to_protobuf};
 pub use self::write::from_protobuf;

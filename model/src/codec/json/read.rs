@@ -14,12 +14,35 @@ use crate::{DecodeError, MaxDepth, Signal};
 
 /// Converts one request. Invalid UTF-8 and halves of surrogate pairs become U+FFFD.
 pub fn to_protobuf(signal: Signal, json: &[u8], max_depth: MaxDepth) -> Result<Vec<u8>, DecodeError> {
-    let json = json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json);
+    let json = without_bom(json);
     match convert(signal, json, max_depth) {
         Err(Fault { is_broken_text: true, .. }) => convert(signal, mend_text(json).as_bytes(), max_depth),
         result => result,
     }
     .map_err(|fault| fault.error)
+}
+
+/// The signal that a request's top-level key names. `None` if it has no key or is not JSON.
+pub fn signal_of(json: &[u8]) -> Result<Option<Signal>, DecodeError> {
+    let named =
+        |key: &str| Signal::ALL.into_iter().find(|&signal| find(schema::request(signal), key).is_some());
+    let mut json = Jiter::new(without_bom(json));
+    let Ok(Some(mut found)) = json.next_object().map(|key| key.map(named)) else { return Ok(None) };
+    while found.is_none() {
+        match json.next_skip().and_then(|()| Ok(json.next_key()?.map(named))) {
+            Ok(Some(next)) => found = next,
+            Ok(None) => {
+                let cause = "not OTLP/JSON: it has none of resourceSpans, resourceLogs and resourceMetrics";
+                return Err(DecodeError::new(cause));
+            }
+            Err(_) => break,
+        }
+    }
+    Ok(found)
+}
+
+fn without_bom(json: &[u8]) -> &[u8] {
+    json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json)
 }
 
 fn convert(signal: Signal, json: &[u8], max_depth: MaxDepth) -> Result<Vec<u8>, Fault> {

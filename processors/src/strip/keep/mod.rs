@@ -3,20 +3,20 @@
 
 mod blocks;
 mod cut;
-mod mask;
 
 use serde_json::Value as Json;
 use spanway_model::{ArrayBuf, Value};
 
-use self::mask::Masker;
 use super::StripConfig;
+use super::detectors::Detector;
+use super::mask::Masker;
 
 const DEFAULT_MAX_CHARS: usize = 20_000;
 const LEAST_MAX_CHARS: usize = 8;
 
 pub struct Keeper {
     masker: Masker,
-    max_chars: usize,
+    pub max_chars: usize,
 }
 
 pub enum Rewritten {
@@ -34,12 +34,12 @@ impl Rewritten {
 }
 
 impl Keeper {
-    pub fn new(config: &StripConfig) -> anyhow::Result<Self> {
+    pub fn new(config: &StripConfig, detectors: Vec<Detector>) -> anyhow::Result<Self> {
         let from_variable =
             || spanway_settings::variable("LMNR_MAX_CHARS")?.parse().ok().filter(|chars| *chars > 0);
         let max_chars =
             config.max_chars.or_else(from_variable).unwrap_or(DEFAULT_MAX_CHARS).max(LEAST_MAX_CHARS);
-        Ok(Self { masker: Masker::new(&config.mask)?, max_chars })
+        Ok(Self { masker: Masker::new(detectors)?, max_chars })
     }
 
     /// A list of strings stays a list. Any other structure becomes JSON in a string.

@@ -1,8 +1,10 @@
 //! The `file` exporter: OTLP/JSON Lines, as the Collector's file exporter writes them.
 
+mod tail;
+
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +18,7 @@ use serde::Deserialize;
 use spanway_model::{Signal, json};
 use spanway_settings::{NoEffect, no_effect, present};
 
+use self::tail::Tail;
 use crate::otlp::Compression;
 use crate::{ExportError, Exporter, PartialSuccess};
 
@@ -113,7 +116,12 @@ impl Exporter for FileExporter {
         Ok(packed.into())
     }
 
-    fn send(&self, _: Signal, line: Bytes) -> BoxFuture<'_, Result<PartialSuccess, ExportError>> {
+    fn send(
+        &self,
+        _: Signal,
+        line: Bytes,
+        _: Duration,
+    ) -> BoxFuture<'_, Result<PartialSuccess, ExportError>> {
         let output = self.0.clone();
         Box::pin(async move {
             let written =
@@ -158,29 +166,54 @@ impl Output {
     fn open(&self) -> io::Result<File> {
         let path = &self.config.path;
         fs::create_dir_all(folder_of(path))?;
-        let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
-        // A crash may have cut the last line, which must not swallow the next.
-        let (mut last, len) = ([b'\n'], file.metadata()?.len());
-        if len > 0 && self.config.compression.is_none_or(|compression| compression == Compression::None) {
-            File::open(path)?.read_exact_at(&mut last, len - 1)?;
+        let open = || OpenOptions::new().append(true).create(true).mode(0o600).open(path);
+        let mut file = open()?;
+        if !file.metadata()?.is_file() {
+            return Ok(file);
         }
-        if last != [b'\n'] {
-            file.write_all(b"\n")?;
+        match Tail::of(&File::open(path)?, self.config.compression.unwrap_or(Compression::None))? {
+            Tail::Whole => {}
+            Tail::LacksNewline => file.write_all(b"\n")?,
+            Tail::TornAt(len) => {
+                tracing::warn!(
+                    "cut a half-written record from the end of {}; it is written again",
+                    path.display()
+                );
+                file.set_len(len)?;
+            }
+            Tail::OtherFormat => {
+                let moved = self.move_aside()?;
+                tracing::warn!(
+                    "{} has another compression, so it is now {}",
+                    path.display(),
+                    moved.display()
+                );
+                file = open()?;
+            }
         }
         Ok(file)
     }
 
-    /// `spans.jsonl` becomes `spans-2027-01-02T15-04-05.000.jsonl`.
-    fn rotate(&self, rotation: &Rotation) -> io::Result<()> {
+    /// What stands before and after the time in a rotated file's name.
+    fn backup_affixes(&self) -> (String, String) {
         let path = &self.config.path;
-        let prefix = format!("{}-", path.file_stem().unwrap_or_default().to_string_lossy());
-        let suffix =
-            path.extension().map(|ending| format!(".{}", ending.to_string_lossy())).unwrap_or_default();
-        let names = (0..).map(|millis| jiff::Timestamp::now() + Duration::from_millis(millis));
-        let mut names =
-            names.map(|time| path.with_file_name(format!("{prefix}{}{suffix}", time.strftime(STAMP))));
-        fs::rename(path, names.find(|name| !name.exists()).unwrap_or_default())?;
+        let suffix = path.extension().map(|ending| format!(".{}", ending.to_string_lossy()));
+        (format!("{}-", path.file_stem().unwrap_or_default().to_string_lossy()), suffix.unwrap_or_default())
+    }
 
+    /// `spans.jsonl` becomes `spans-2027-01-02T15-04-05.000.jsonl`.
+    fn move_aside(&self) -> io::Result<PathBuf> {
+        let (path, (prefix, suffix)) = (&self.config.path, self.backup_affixes());
+        let times = (0..).map(|millis| jiff::Timestamp::now() + Duration::from_millis(millis));
+        let mut names =
+            times.map(|time| path.with_file_name(format!("{prefix}{}{suffix}", time.strftime(STAMP))));
+        let name = names.find(|name| !name.exists()).unwrap_or_default();
+        fs::rename(path, &name).map(|()| name)
+    }
+
+    fn rotate(&self, rotation: &Rotation) -> io::Result<()> {
+        self.move_aside()?;
+        let (path, (prefix, suffix)) = (&self.config.path, self.backup_affixes());
         let is_backup = |name: &str| {
             let stamp = name.strip_prefix(&prefix).and_then(|rest| rest.strip_suffix(&suffix));
             stamp.is_some_and(|stamp| jiff::civil::DateTime::strptime(STAMP, stamp).is_ok())

@@ -1,5 +1,7 @@
 //! The log, on standard error. A warning that repeats is said once a minute, with its count.
 
+mod stderr;
+
 use std::collections::HashMap;
 use std::fmt::Debug;
 use std::io::IsTerminal;
@@ -16,6 +18,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
+
+pub use self::stderr::{Queued, flush};
 
 const FOLD_INTERVAL: Duration = Duration::from_secs(60);
 /// Different messages from one place in the code, in one interval.
@@ -58,7 +62,7 @@ pub fn init(config: LogConfig) {
         LogLevel::Warn => Level::WARN,
         LogLevel::Error => Level::ERROR,
     };
-    let lines = fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let lines = fmt::layer().with_writer(|| Queued).with_target(false).log_internal_errors(false);
     let lines = match config.encoding {
         LogEncoding::Console => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
         LogEncoding::Json => lines.json().flatten_event(true).boxed(),

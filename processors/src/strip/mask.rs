@@ -1,10 +1,14 @@
-//! Finds secrets in kept content. This is best effort; the allow-list is the guarantee.
+//! Finds secrets in kept content and in names. This is best effort; the allow-list is the guarantee.
 
 use std::borrow::Cow;
 
-use anyhow::Context;
+use std::sync::LazyLock;
+
+use anyhow::{Context, bail};
 use regex::{Captures, Regex};
 use serde_json::Value;
+
+use super::detectors::{self, Detector};
 
 const MASK: &str = "[masked]";
 
@@ -18,7 +22,8 @@ const IMAGE: &str = r"data:(image/[\w.+-]+);base64,[\w+/=-]*";
 pub struct Masker {
     /// Of each match, the first group is the secret, or the whole match if it has no group.
     secrets: Vec<Regex>,
-    own: Vec<Regex>,
+    /// What the user lists under `mask`.
+    own: Vec<Detector>,
     /// All the built-in patterns as one, since most text has no match and needs only that pass.
     any: Regex,
     secret_name: Regex,
@@ -26,44 +31,77 @@ pub struct Masker {
     image: Regex,
 }
 
+fn secret_patterns() -> [String; 6] {
+    [
+        r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?su:.*?)(?:-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----|$)"
+            .into(),
+        format!("{EDGE}({TOKENS})"),
+        r"(?i:bearer) +([\w.~+/=-]{8,})".into(),
+        r"(?i:authorization)[[:punct:] ]{1,6}(?i:basic) +([\w+/=]{8,})".into(),
+        r#"://((?u:[^\s/:@"]*:[^\s/"]+)|[\w-]{20,})@"#.into(),
+        format!(r#"{SECRET_NAME}\\?["']? *[:=] *\\?["']?((?u:[^\s"'\\,;&]{{6,}}))"#),
+    ]
+}
+
+fn ascii(pattern: &str) -> Result<Regex, regex::Error> {
+    Regex::new(&format!("(?-u){pattern}"))
+}
+
+/// Whether a name or a label holds a key, a password, a card number or an email address.
+pub fn holds_secret_or_address(text: &str) -> bool {
+    static PATTERNS: LazyLock<Option<[Regex; 2]>> = LazyLock::new(|| {
+        let any = ascii(&format!("{}|{}", secret_patterns().join("|"), detectors::EMAIL));
+        Some([any.ok()?, ascii(&format!("{EDGE}{CARD}")).ok()?])
+    });
+    PATTERNS.as_ref().is_none_or(|[any, card]| {
+        any.is_match(text)
+            || (card.is_match(text) && card.captures_iter(text).any(|found| passes_luhn(&found[1])))
+    })
+}
+
+/// A detector by its name, or else a regular expression.
+pub fn detector(entry: &str) -> anyhow::Result<Detector> {
+    let is_bare_word = entry.chars().all(|character| character.is_alphabetic() || "_-, ".contains(character))
+        && (entry.contains(',') || !entry.trim().contains(' '));
+    match Detector::named(entry.trim()) {
+        Some(detector) => Ok(detector?),
+        None if is_bare_word => bail!(
+            "mask: {entry:?} is not a detector; list any of email, phone, ip and iban, or write \
+             '(?:{entry})' to mask that very text"
+        ),
+        None => {
+            Detector::matching(entry).with_context(|| format!("mask: {entry:?} is not a regular expression"))
+        }
+    }
+}
+
 impl Masker {
-    pub fn new(patterns: &[String]) -> anyhow::Result<Self> {
-        let ascii = |pattern: &str| Regex::new(&format!("(?-u){pattern}"));
-        let secrets = [
-            r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?su:.*?)(?:-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----|$)",
-            &format!("{EDGE}({TOKENS})"),
-            r"(?i:bearer) +([\w.~+/=-]{8,})",
-            r"(?i:authorization)[[:punct:] ]{1,6}(?i:basic) +([\w+/=]{8,})",
-            r#"://((?u:[^\s/:@"]*:[^\s/"]+)|[\w-]{20,})@"#,
-            &format!(r#"{SECRET_NAME}\\?["']? *[:=] *\\?["']?((?u:[^\s"'\\,;&]{{6,}}))"#),
-        ];
-        let card = format!("{EDGE}{CARD}");
-        let own = |pattern: &String| {
-            Regex::new(pattern).with_context(|| format!("mask: {pattern:?} is not a regular expression"))
-        };
+    pub fn new(own: Vec<Detector>) -> anyhow::Result<Self> {
+        let (secrets, card) = (secret_patterns(), format!("{EDGE}{CARD}"));
         Ok(Self {
-            secrets: secrets.into_iter().map(ascii).collect::<Result<_, _>>()?,
-            own: patterns.iter().map(own).collect::<Result<_, _>>()?,
+            secrets: secrets.iter().map(|pattern| ascii(pattern)).collect::<Result<_, _>>()?,
+            own,
             secret_name: ascii(&format!("{SECRET_NAME}$"))?,
-            any: ascii(&[&secrets[..], &[&card, IMAGE]].concat().join("|"))?,
+            any: ascii(&format!("{}|{card}|{IMAGE}", secrets.join("|")))?,
             card: ascii(&card)?,
             image: ascii(IMAGE)?,
         })
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        if !self.any.is_match(text) && !self.own.iter().any(|pattern| pattern.is_match(text)) {
-            return text.into();
+        let mut text = Cow::Borrowed(text);
+        for detector in &self.own {
+            text = detector.replace(&text, MASK).map_or(text, Cow::Owned);
         }
-        let mut text = self.image.replace_all(text, "[image $1]");
+        if !self.any.is_match(&text) {
+            return text;
+        }
+        text = self.image.replace_all(&text, "[image $1]").into_owned().into();
         let mut apply = |pattern: &Regex, replace: fn(&Captures) -> String| {
             if pattern.is_match(&text) {
                 text = pattern.replace_all(&text, replace).into_owned().into();
             }
         };
-        self.own.iter().for_each(|pattern| {
-            apply(pattern, |found| if found[0].is_empty() { String::new() } else { MASK.into() })
-        });
         self.secrets.iter().for_each(|pattern| apply(pattern, mask_group));
         apply(
             &self.card,

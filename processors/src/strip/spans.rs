@@ -1,0 +1,91 @@
+//! The policy, applied to spans.
+
+use spanway_model::{Attribute, Batch, Key, SpanMut};
+
+use super::policy::Place;
+use super::{Kept, NameJudge, Pass, names};
+use crate::dialect::{Shape, Traits};
+use crate::lexicon::Class;
+use crate::recognise::Identity;
+
+impl Pass<'_> {
+    /// `spans` gives each span's index and identity.
+    pub fn spans(&mut self, batch: &mut Batch, spans: impl Iterator<Item = (usize, Identity)>) {
+        let exempt: Vec<_> = batch.resources().map(|resource| self.strip.is_exempt(resource)).collect();
+        for (index, &is_exempt) in exempt.iter().enumerate() {
+            let place = Place { is_resource: true, is_exempt, ..Place::default() };
+            self.attributes(&mut batch.resource_mut(index), place);
+        }
+        let exempt: Vec<_> = batch.scopes().map(|scope| exempt[scope.resource_index()]).collect();
+        for (index, &is_exempt) in exempt.iter().enumerate() {
+            self.attributes(&mut batch.scope_attributes_mut(index), Place { is_exempt, ..Place::default() });
+        }
+        let mut judge = NameJudge::default();
+        for (index, identity) in spans {
+            let place = Place::of(identity, exempt[batch.span(index).scope_index()]);
+            self.span(&mut batch.span_mut(index), identity, place, &mut judge);
+        }
+    }
+
+    fn span(&mut self, span: &mut SpanMut, identity: Identity, place: Place, judge: &mut NameJudge) {
+        let (events, links) = (span.view().events().len(), span.view().links().len());
+        let guards_text = !place.is_exempt || place.is_genai;
+        let is_strict = self.strip.config.strict && !place.is_exempt;
+        let has_content_name = guards_text && identity.has(Traits::NAME_IS_CONTENT);
+        let had_path = span.view().attributes().has(Key::LaminarPath);
+        if guards_text {
+            // While the content that they might repeat is still there.
+            self.rename_events(span, is_strict, judge);
+        }
+        if has_content_name {
+            self.remove_copies_of_name(span);
+        }
+        self.attributes(&mut span.attributes(), place);
+        if had_path && !span.view().attributes().has(Key::LaminarPath) {
+            // Laminar cuts the ids to the length of the path, and would pick a wrong parent.
+            span.attributes().remove(Key::LaminarIdsPath);
+        }
+        (0..events).for_each(|position| self.attributes(&mut span.event_attributes(position), place));
+        (0..links).for_each(|position| self.attributes(&mut span.link_attributes(position), place));
+        if guards_text {
+            let keeper =
+                self.strip.keeper.as_ref().filter(|_| self.strip.config.keep.contains(&Kept::Errors));
+            let message = keeper.map(|keeper| keeper.clean_text(span.view().status_message()));
+            span.set_status_message(&message.unwrap_or_default());
+        }
+        if is_strict {
+            span.clear_trace_state();
+        }
+        if identity.has(Traits::LOG_LINE) && !place.is_exempt {
+            span.set_name("log");
+        } else if (is_strict || has_content_name)
+            && let Some(name) = names::for_span(span.view(), identity, self.lexicon)
+        {
+            span.set_name(&name);
+        }
+    }
+
+    fn rename_events(&self, span: &mut SpanMut, is_strict: bool, judge: &mut NameJudge) {
+        let view = span.view();
+        let mut is_content = |name: &[u8]| match is_strict {
+            true => !names::is_known_event(name),
+            false => judge.is_content(name, view, self.lexicon),
+        };
+        let renamed = view.events().enumerate().filter(|(_, event)| is_content(event.name_bytes()));
+        let renamed: Vec<_> = renamed.map(|(position, _)| position).collect();
+        renamed.into_iter().for_each(|position| span.set_event_name(position, names::EVENT));
+    }
+
+    /// Emitters repeat a span's name in paths, and as the name of its agent, entity or trace.
+    fn remove_copies_of_name(&self, span: &mut SpanMut) {
+        let name = span.view().name();
+        let stem =
+            name.rsplit_once('.').filter(|(_, suffix)| *suffix == "task").map_or(name, |(stem, _)| stem);
+        let stem = memchr::memmem::Finder::new(stem).into_owned();
+        let repeats_name = |pair: Attribute| {
+            matches!(self.lexicon.entry(pair.term()).class, Class::Metadata(shape) if shape != Shape::Number)
+                && stem.find(pair.payload()).is_some()
+        };
+        span.attributes().retain(|pair| !repeats_name(pair));
+    }
+}
