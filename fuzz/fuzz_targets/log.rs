@@ -43,7 +43,7 @@ libfuzzer_sys::fuzz_target!(|damages: Vec<Damage>| {
         log.replay(|record| assert_eq!(record.bytes[..], PAYLOAD)).unwrap();
         while reader.has_unread() {
             let chunk = reader.next(200).await;
-            assert!(chunk.payloads.iter().all(|payload| payload[..] == PAYLOAD));
+            assert!(chunk.payloads.iter().all(|payload| payload.request[..] == PAYLOAD));
             chunk.lease.settle();
         }
     });

@@ -107,12 +107,29 @@ impl Amend {
         }
     }
 
-    /// Each key that it sets, with the key that the value is copied from.
-    pub fn written_keys(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+    pub fn written_keys(&self) -> impl Iterator<Item = WrittenKey> {
         let actions = self.actions.iter().map(|(action, _)| action);
-        let setters = actions.filter(|action| !matches!(action.action, Verb::Delete | Verb::Hash));
-        setters.filter_map(|action| Some((action.key.as_deref()?, action.from_attribute.as_deref())))
+        actions.filter(|action| !matches!(action.action, Verb::Delete | Verb::Hash)).filter_map(|action| {
+            let literal = || Some(Source::Literal(Value::from(action.value.as_ref()?).to_text()?.into()));
+            let source = action.from_attribute.clone().map(Source::Copy).or_else(literal)?;
+            Some(WrittenKey { key: action.key.clone()?, source, is_resource: self.is_resource })
+        })
     }
+}
+
+/// A key that a processor writes after `strip`.
+#[derive(Clone)]
+pub struct WrittenKey {
+    pub key: String,
+    pub source: Source,
+    pub is_resource: bool,
+}
+
+#[derive(Clone)]
+pub enum Source {
+    Literal(String),
+    /// The value of this key.
+    Copy(String),
 }
 
 impl Action {

@@ -168,8 +168,7 @@ impl Chain {
 
     /// Why an exporter's `match` on this key would match nothing, if that is certain.
     pub fn why_unmatchable(&self, key: &str) -> Option<&'static str> {
-        if self.amend.iter().any(|amend| amend.is_resource && amend.written_keys().any(|(own, _)| own == key))
-        {
+        if self.amend.iter().any(|amend| amend.written_keys().any(|own| own.is_resource && own.key == key)) {
             None
         } else if self.lexicon.is_span_key(key) {
             Some("only spans have it, and match reads resource attributes")

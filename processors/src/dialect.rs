@@ -188,9 +188,8 @@ impl Field {
         match self {
             UsageJson | CostJson | ErrorMessage => None,
             field if field.is_usage() => Some(Shape::Number),
-            Provider | RequestModel | ResponseModel | ToolName | AgentName | Session | User => {
-                Some(Shape::Name)
-            }
+            Provider | RequestModel | ResponseModel | Session | User => Some(Shape::Name),
+            ToolName | AgentName => Some(Shape::Title),
             _ => Some(Shape::Word),
         }
     }
@@ -205,6 +204,8 @@ pub enum Shape {
     Word,
     /// A few words in any script, and no sentence.
     Name,
+    /// A name that emitters may copy from a span's, and that must pass as one.
+    Title,
     /// One line that a library gives, such as a user agent.
     Line,
     /// The names of a span and of its ancestors.

@@ -128,6 +128,13 @@ impl Lexicon {
         self.prefix_content.get(found.pattern().as_usize()).copied()
     }
 
+    pub fn is_content(&self, key: &str) -> bool {
+        match self.entry(self.vocabulary.look_up(key.as_bytes())).class {
+            Class::Unknown => self.content_by_prefix(key.as_bytes()).is_some(),
+            class => matches!(class, Class::Content(_)),
+        }
+    }
+
     /// Whether the key holds a count or a cost.
     pub fn is_usage(&self, term: Term, key: &[u8]) -> bool {
         self.entry(term).fields.iter().any(|(field, _)| field.is_usage())

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use spanway_model::{Batch, ContentPolicy, DecodeError, Holder, Item, MaxDepth, Signal, items, rewrite};
 
 use crate::Chain;
+use crate::amend::{Source, WrittenKey};
 use crate::lexicon::Class;
 
 const MAX_ITEMS: u64 = 1_000_000;
@@ -30,7 +31,7 @@ impl Chain {
     }
 
     /// The keys that the operator's edits write, unless they copy what `strip` would remove.
-    pub(crate) fn added_keys(&self) -> Vec<String> {
+    pub(crate) fn added_keys(&self) -> Vec<WrittenKey> {
         let Some(strip) = &self.strip else { return Vec::new() };
         let is_sent = |source: &str| {
             let class = self.lexicon.entry(self.lexicon.vocabulary.look_up(source.as_bytes())).class;
@@ -39,7 +40,11 @@ impl Chain {
                 && (strip.config.allow.names(source) || is_allowed || matches!(class, Class::Metadata(_)))
         };
         let written = self.amend.iter().flat_map(|amend| amend.written_keys());
-        written.filter(|(_, source)| source.is_none_or(is_sent)).map(|(key, _)| key.to_owned()).collect()
+        let is_safe = |own: &WrittenKey| match &own.source {
+            Source::Literal(_) => true,
+            Source::Copy(source) => is_sent(source) && !self.lexicon.is_content(&own.key),
+        };
+        written.filter(is_safe).collect()
     }
 }
 

@@ -52,7 +52,11 @@ pub async fn run(arguments: Arguments, source: Source) -> anyhow::Result<()> {
             let config = source.load()?;
             (configured(id, &config, &source, signal)?, Some(config))
         }
-        None => (from_flags(&arguments, signal)?, source.load().ok()),
+        None => {
+            let has_backlog = arguments.files.iter().any(|file| set_aside_folder(file).is_some());
+            let config = has_backlog.then(|| source.load()).transpose();
+            (from_flags(&arguments, signal)?, config.context("set-aside files are sent under today's strip")?)
+        }
     };
     let policy = |file: &PathBuf| match &config {
         Some(config) => policy_for(file, arguments.exporter.as_ref(), config, signal),
@@ -134,11 +138,11 @@ fn policy_for(
     config: &Config,
     signal: Signal,
 ) -> anyhow::Result<Option<Chain>> {
-    let file = file.canonicalize().unwrap_or_default();
-    let folder = file.parent().filter(|folder| folder.parent().is_some_and(|all| all.ends_with(SET_ASIDE)));
+    let folder = set_aside_folder(file);
     let storage = config.storage.directory.as_ref().and_then(|storage| storage.canonicalize().ok());
-    let is_ours = folder.is_some() && storage.is_some_and(|storage| file.starts_with(storage));
-    let route = folder.and_then(Path::file_name).unwrap_or_default().to_string_lossy().replace('+', "/");
+    let is_ours = folder.as_ref().zip(storage).is_some_and(|(folder, storage)| folder.starts_with(storage));
+    let route =
+        folder.as_deref().and_then(Path::file_name).unwrap_or_default().to_string_lossy().replace('+', "/");
 
     let pipelines = config.pipelines.iter().filter(|own| own.signal == signal);
     let candidates: Vec<_> = match exporter {
@@ -154,6 +158,11 @@ fn policy_for(
     // The keys that the operator's edits write are spared, but only where those edits wrote them.
     let strip_alone = ChainConfig { strip: chain.strip.clone(), ..ChainConfig::default() };
     Chain::new(if folder.is_some() { chain } else { &strip_alone }).map(Some)
+}
+
+fn set_aside_folder(file: &Path) -> Option<PathBuf> {
+    let folder = file.canonicalize().ok()?.parent()?.to_owned();
+    folder.parent()?.ends_with(SET_ASIDE).then_some(folder)
 }
 
 fn from_flags(arguments: &Arguments, signal: Signal) -> anyhow::Result<Arc<dyn Exporter>> {

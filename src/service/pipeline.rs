@@ -81,13 +81,16 @@ impl Running {
         self.deliver_to(&planned.exporters, store);
     }
 
-    /// For a pipeline that `plan` has no place for. An exporter that is still in use gets no more
+    /// For a pipeline that `plan` has no place for. An exporter or backend that is still in use gets no more
     /// of the backlog than its new pipeline would give it.
     pub fn retire(&mut self, plan: &Plan, store: &Store) {
         let successors = plan.pipelines.iter().filter(|planned| planned.signal == self.pipeline.signal());
         let under_new_policy = |old: &RunningDelivery| {
             let mut exporters = successors.clone().flat_map(|planned| &planned.exporters);
-            let successor = exporters.find(|own| own.id == old.planned.id).unwrap_or(&old.planned);
+            let same_place =
+                |own: &&PlannedExporter| own.exporter.destination() == old.planned.exporter.destination();
+            let same_id = exporters.clone().find(|own| own.id == old.planned.id);
+            let successor = same_id.or_else(|| exporters.find(same_place)).unwrap_or(&old.planned);
             PlannedExporter { policy: successor.policy.clone(), ..old.planned.clone() }
         };
         let exporters: Vec<_> = self.deliveries.values().map(under_new_policy).collect();

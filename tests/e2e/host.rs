@@ -196,6 +196,7 @@ fn json_of_another_signal_or_of_none_is_never_acknowledged_and_dropped() {
     for (path, body, status, advice) in [
         ("/", &logs, 404, "service.pipelines.logs"),
         ("/v1/traces", &logs, 400, "send logs to /v1/logs"),
+        ("/", &json!({"resourceSpans": [], "resourceLogs": [{}]}), 400, "one signal"),
         ("/v1/traces", &json!({"batches": [{}]}), 400, "resourceSpans"),
     ] {
         let answer = spanway.request(path, "json", body.to_string()).send().unwrap();

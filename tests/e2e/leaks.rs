@@ -34,6 +34,8 @@ fn a_name_that_is_content_is_rebuilt_and_nothing_is_derived_from_it() {
         ("GET /find?q=CANARY", json!({})),
         ("CANARYの注文を探して、返金してください", json!({})),
         ("CANARY refund everything", said),
+        ("Refund CANARY now", json!({"input.value": "refund canary now"})),
+        ("invoke_agent Cancel my CANARY", json!({"gen_ai.agent.name": "Cancel my CANARY"})),
         ("CANARY.task", crew.clone()),
         ("CANARY parcel.task", crew),
     ];
@@ -44,7 +46,9 @@ fn a_name_that_is_content_is_rebuilt_and_nothing_is_derived_from_it() {
             json!({"traceloop.span.kind": "agent", "traceloop.entity.name": name, "lmnr.span.path": [name]});
         let named = span(id, name, own).with(attributes.clone()).in_trace(id.into());
         let is_task = name.ends_with(".task");
-        spanway.send(&request([if is_task { named } else { named.event(name, json!({})) }]));
+        let child =
+            span(id + 100, "child", json!({"traceloop.workflow.name": name})).in_trace(id.into()).under(id);
+        spanway.send(&request([child, if is_task { named } else { named.event(name, json!({})) }]));
     }
     spanway.send(&request([span(99, "child", json!({"lmnr.span.path": ["CANARY parcel.task", "child"]}))]));
     spanway.stop();
@@ -130,6 +134,7 @@ fn a_log_record_hides_no_text_in_its_ids_or_names() {
 
 fn with_strip(backend: &Backend, strip: &str) -> Yaml {
     let edits = "attributes: {actions: [{key: team, value: care, action: insert},
+        {key: gen_ai.input.messages, value: none, action: insert},
         {key: said, from_attribute: gen_ai.input.messages, action: insert}]}";
     Yaml {
         processors: format!("strip: {{{strip}}}, {edits}"),
@@ -154,7 +159,7 @@ fn a_backlog_is_sent_under_the_stricter_policy() {
             spanway.restart();
         } else {
             spanway.reload(if change == "rename" {
-                stricter.replace("traces:", "traces/new:")
+                stricter.replace("traces:", "traces/new:").replace("otlp_http", "otlp_http/new")
             } else {
                 stricter
             });

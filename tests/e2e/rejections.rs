@@ -20,7 +20,8 @@ fn a_200_from_something_other_than_the_backend_is_no_delivery() {
     let bodies = [
         "\n<!doctype html><title>Sign in</title>",
         "Please sign in",
-        "Unauthorized",
+        "Maintenance",
+        r#"{"message":"Not Found"}"#,
         r#"{"error":"no key"}"#,
     ];
     for (exporter, body) in
@@ -38,9 +39,16 @@ fn a_200_from_something_other_than_the_backend_is_no_delivery() {
 
 #[test]
 fn the_successes_of_real_backends_are_not_sent_again() {
-    for body in
-        ["", "{}", "OK\n", "[]", r#"{"partialSuccess":{}}"#, r#"{"name":"otel-ingestion-job","errors":[]}"#]
-    {
+    for body in [
+        "",
+        "{}",
+        "OK\n",
+        "Traces received",
+        r#"{"message":"1 accepted, 0 rejected"}"#,
+        "[]",
+        r#"{"partialSuccess":{}}"#,
+        r#"{"name":"otel-ingestion-job","errors":[]}"#,
+    ] {
         let backend =
             Backend::answering(move |_| reply(200).saying(body).header("content-type", "text/html"));
         let mut spanway = Spanway::start(Yaml::to(&backend));

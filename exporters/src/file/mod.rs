@@ -181,10 +181,10 @@ impl Output {
                 );
                 file.set_len(len)?;
             }
-            Tail::OtherFormat => {
+            Tail::NotOurs => {
                 let moved = self.move_aside()?;
                 tracing::warn!(
-                    "{} has another compression, so it is now {}",
+                    "{} is damaged or has another compression, so it is now {}",
                     path.display(),
                     moved.display()
                 );

@@ -4,7 +4,7 @@
 //! only once it is synced, so a torn record is always written again.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 
 use crate::otlp::Compression;
@@ -17,7 +17,8 @@ pub enum Tail {
     /// It ends in a line that is whole, or is not ours.
     LacksNewline,
     TornAt(u64),
-    OtherFormat,
+    /// It has another compression, or ends in damage that no crash of ours leaves.
+    NotOurs,
 }
 
 impl Tail {
@@ -28,7 +29,7 @@ impl Tail {
             file.read_exact_at(&mut bytes, from).map(|()| bytes)
         };
         if len > 0 && Compression::of_file(&read(0, len.min(4))?) != compression {
-            return Ok(Self::OtherFormat);
+            return Ok(Self::NotOurs);
         }
         let mut window = FIRST_WINDOW;
         loop {
@@ -42,6 +43,9 @@ impl Tail {
                 return Ok(match &bytes[end..] {
                     [] => Self::Whole,
                     rest if compression == Compression::None && !is_torn_line(rest) => Self::LacksNewline,
+                    rest if compression != Compression::None && holds_several_lines(rest, compression) => {
+                        Self::NotOurs
+                    }
                     _ => Self::TornAt(from + end as u64),
                 });
             }
@@ -54,6 +58,11 @@ impl Tail {
 fn is_torn_line(line: &[u8]) -> bool {
     let is_ours = line.iter().zip(LINE_START).all(|(byte, expected)| byte == expected || *byte == 0);
     is_ours && serde_json::from_slice::<serde::de::IgnoredAny>(line).is_err()
+}
+
+fn holds_several_lines(torn: &[u8], compression: Compression) -> bool {
+    let lines = compression.member(torn).map(|member| BufReader::new(member).split(b'\n'));
+    lines.is_ok_and(|lines| lines.map_while(Result::ok).nth(1).is_some())
 }
 
 fn last_whole_member(bytes: &[u8], compression: Compression) -> Option<usize> {

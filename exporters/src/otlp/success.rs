@@ -7,20 +7,11 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse
 use prost::Message;
 use serde_json::Value as Json;
 
-const MAX_WORD_LEN: usize = 24;
-const BAD_NEWS: [&str; 11] = [
-    "error",
-    "fail",
-    "false",
-    "denied",
-    "forbidden",
-    "unauth",
-    "invalid",
-    "reject",
-    "block",
-    "login",
-    "signin",
-];
+const MAX_TEXT_LEN: usize = 80;
+const GOOD_NEWS: &str =
+    "ok okay true done success successful successfully succeeded accepted received created queued
+    enqueued ingested stored saved processed exported";
+const BAD_NEWS: &str = "not no error failed";
 
 /// The number of items rejected, with the backend's reason. `None` if it is no success.
 pub fn read(body: &[u8]) -> Option<(i64, String)> {
@@ -48,7 +39,7 @@ fn from_json(fields: &serde_json::Map<String, Json>) -> Option<(i64, String)> {
         ("status" | "code" | "statusCode", Json::Number(code)) => {
             code.as_u64().is_some_and(|code| code >= 400)
         }
-        ("status" | "message" | "detail", Json::String(text)) => is_bad_news(text),
+        ("status" | "message" | "detail", Json::String(text)) => !is_good_news(text),
         _ => false,
     };
     let Some(partial) = fields.get("partialSuccess").or(fields.get("partial_success")) else {
@@ -62,11 +53,10 @@ fn from_json(fields: &serde_json::Map<String, Json>) -> Option<(i64, String)> {
 }
 
 fn is_good_news(text: &str) -> bool {
-    let word = text.trim().trim_matches(['"', '.', '!']);
-    word.len() <= MAX_WORD_LEN && word.bytes().all(|byte| byte.is_ascii_alphanumeric()) && !is_bad_news(word)
-}
-
-fn is_bad_news(text: &str) -> bool {
-    let letters = text.to_lowercase().replace([' ', '-', '_'], "");
-    BAD_NEWS.iter().any(|sign| letters.contains(sign))
+    let has_word_of = |list: &str| {
+        let mut words = text.split(|character: char| !character.is_ascii_alphabetic());
+        words.any(|word| list.split_whitespace().any(|listed| listed.eq_ignore_ascii_case(word)))
+    };
+    let is_plain = text.len() <= MAX_TEXT_LEN && !text.contains('<');
+    text.trim().is_empty() || (is_plain && has_word_of(GOOD_NEWS) && !has_word_of(BAD_NEWS))
 }

@@ -24,7 +24,7 @@ pub const DIALECT: Dialect = Dialect {
         (Shape::Word, "langfuse.observation.type langfuse.observation.level langfuse.observation.prompt.version
             langfuse.environment langfuse.release langfuse.version langfuse.internal.is_app_root
             langfuse.internal.as_root langfuse.trace.public"),
-        (Shape::Name, "langfuse.trace.name langfuse.trace.tags langfuse.observation.prompt.name"),
+        (Shape::Title, "langfuse.trace.name langfuse.trace.tags langfuse.observation.prompt.name"),
     ],
     content: &[
         (Content::InputOutput, "langfuse.observation.input langfuse.observation.output langfuse.trace.input

@@ -21,7 +21,7 @@ pub const DIALECT: Dialect = Dialect {
         (Shape::Word, "langsmith.span.kind langsmith.metadata.ls_provider langsmith.metadata.ls_model_name
             langsmith.metadata.ls_model_type langsmith.metadata.ls_integration langsmith.metadata.langgraph_step
             langsmith.metadata.lc_tool_call_id"),
-        (Shape::Name, "langsmith.trace.name langsmith.trace.session_name langsmith.span.tags
+        (Shape::Title, "langsmith.trace.name langsmith.trace.session_name langsmith.span.tags
             langsmith.metadata.lc_agent_name langsmith.metadata.langgraph_node gen_ai.serialized.name"),
     ],
     ..Dialect::EMPTY

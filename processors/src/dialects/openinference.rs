@@ -31,7 +31,7 @@ pub const DIALECT: Dialect = Dialect {
     metadata: &[
         (Shape::Word, "openinference.span.kind input.mime_type output.mime_type llm.finish_reason
             llm.prompt_template.version reranker.model_name"),
-        (Shape::Name, "graph.node.id graph.node.name graph.node.parent_id tag.tags openinference.project.name"),
+        (Shape::Title, "graph.node.id graph.node.name graph.node.parent_id tag.tags openinference.project.name"),
         (Shape::Number, "llm.token_count.prompt_details.audio llm.token_count.completion_details.audio
             reranker.top_k"),
     ],

@@ -22,7 +22,7 @@ pub const DIALECT: Dialect = Dialect {
         (Shape::Word, "llm.request.type traceloop.span.kind traceloop.entity.version
             gen_ai.openai.system_fingerprint gen_ai.request.reasoning_effort gen_ai.request.reasoning_summary
             gen_ai.response.reasoning_effort gen_ai.request.thinking_type"),
-        (Shape::Name, "traceloop.workflow.name traceloop.entity.path"),
+        (Shape::Title, "traceloop.workflow.name traceloop.entity.path"),
         (Shape::Number, "llm.is_streaming gen_ai.is_streaming gen_ai.request.thinking_budget"),
         (Shape::Url, "gen_ai.openai.api_base gen_ai.request.base_url"),
     ],

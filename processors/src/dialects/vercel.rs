@@ -34,7 +34,7 @@ pub const DIALECT: Dialect = Dialect {
     ],
     metadata: &[
         (Shape::Word, "ai.operationId ai.response.finishReason ai.response.timestamp ai.settings.output"),
-        (Shape::Name, "operation.name resource.name"),
+        (Shape::Title, "operation.name resource.name"),
         (Shape::Line, "ai.request.headers.user-agent"),
         (Shape::Number, "ai.settings.maxRetries ai.response.msToFirstChunk ai.response.msToFinish
             ai.response.avgOutputTokensPerSecond ai.usage.inputTokenDetails.noCacheTokens

@@ -77,7 +77,10 @@ impl<'a> Pass<'a> {
     /// Removing a label would merge series, so one that cannot be sent is hashed.
     fn labels(&self, attributes: &mut AttributesMut, place: Place) {
         let place = Place { wants_reason: true, holds_arguments: false, ..place };
-        attributes.retain(|pair| self.judge(pair, place) != Verdict::Removed(Reason::Denied));
+        attributes.retain(|pair| {
+            self.judge(pair, place) != Verdict::Removed(Reason::Denied)
+                && (pair.term().is_known() || looks_like_name(pair.key()))
+        });
         self.hash_users(attributes);
         let can_be_sent = |pair: Attribute| match self.judge(pair, place) {
             Verdict::Stays => true,

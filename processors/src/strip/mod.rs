@@ -23,6 +23,7 @@ use self::policy::{Place, Policy, Reason, Verdict};
 pub use self::prose::NameJudge;
 pub use self::removed::Removed;
 use self::users::UserHasher;
+use crate::amend::{Source, WrittenKey};
 use crate::dialect::{Role, Traits};
 use crate::lexicon::Lexicon;
 use crate::recognise::Identity;
@@ -40,7 +41,7 @@ pub struct Pass<'a> {
     lexicon: &'a Lexicon,
     removed: Option<&'a mut Removed>,
     /// Keys that stay whatever the policy says.
-    spared: &'a [String],
+    spared: &'a [WrittenKey],
 }
 
 impl Strip {
@@ -79,6 +80,11 @@ impl Strip {
 }
 
 impl Place {
+    /// Whether names and error text are checked here.
+    fn guards_text(self) -> bool {
+        !self.is_exempt || self.is_genai
+    }
+
     fn of(identity: Identity, is_exempt: bool) -> Self {
         Self {
             dialects: identity.dialects,
@@ -93,13 +99,20 @@ impl Place {
 
 impl<'a> Pass<'a> {
     /// For a second pass, which must not remove what the operator added after the first.
-    pub fn sparing(self, spared: &'a [String]) -> Self {
+    pub fn sparing(self, spared: &'a [WrittenKey]) -> Self {
         Self { spared, ..self }
     }
 
     #[inline]
     fn judge(&self, attribute: Attribute, place: Place) -> Verdict {
-        if self.spared.iter().any(|key| key.as_bytes() == attribute.key_bytes()) {
+        let is_it = |own: &WrittenKey| {
+            own.key.as_bytes() == attribute.key_bytes()
+                && match &own.source {
+                    Source::Literal(text) => attribute.value().to_text().as_deref() == Some(text),
+                    Source::Copy(_) => true,
+                }
+        };
+        if self.spared.iter().any(is_it) {
             return Verdict::Stays;
         }
         self.strip.policy.judge(attribute, place, self.lexicon)

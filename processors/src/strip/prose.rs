@@ -67,8 +67,8 @@ impl NameJudge {
 
 pub fn looks_like_name(text: &str) -> bool {
     // Most names are a few lower-case words joined by dots, and too short to hide a key.
-    let is_plain = |byte: u8| byte.is_ascii_alphabetic() || byte == b'.';
-    text.bytes().all(is_plain) && text.len() < 20
+    let is_plain = |byte: u8| byte.is_ascii_alphabetic() || matches!(byte, b'.' | b'_');
+    text.bytes().all(is_plain) && text.len() < 23
         || !(is_sentence(text)
             || holds_data(text)
             || (text.len() >= SHORTEST_SECRET && holds_secret_or_address(text)))
@@ -113,9 +113,10 @@ fn repeats_content(name: &str, span: Span, lexicon: &Lexicon) -> bool {
     let phrase = |words: &[&str]| {
         let first = words[0].rsplit(is_break).next().filter(|part| !part.is_empty()).unwrap_or(words[0]);
         let last = words[2].split(is_break).next().filter(|part| !part.is_empty()).unwrap_or(words[2]);
-        Finder::new(&format!("{first} {} {last}", words[1])).into_owned()
+        let phrase = format!("{first} {} {last}", words[1]);
+        [phrase.to_lowercase(), phrase].map(|phrase| Finder::new(&phrase).into_owned())
     };
-    let phrases: Vec<_> = words.windows(REPEATED_WORDS).take(MAX_NAME_WORDS).map(phrase).collect();
+    let phrases: Vec<_> = words.windows(REPEATED_WORDS).take(MAX_NAME_WORDS).flat_map(phrase).collect();
     let has_phrase = |text: &[u8]| phrases.iter().any(|phrase| phrase.find(text).is_some());
     let is_content = |pair: &Attribute| match lexicon.entry(pair.term()).class {
         Class::Metadata(_) => false,

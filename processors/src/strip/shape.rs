@@ -71,6 +71,7 @@ impl Shape {
         match self {
             Self::Word => found == 0,
             Self::Name => found == 0 || (found & (CONTROL | SENTENCE) == 0 && is_few_words(text, found)),
+            Self::Title => Self::Name.fits_text(text) && Self::Path.fits_text(text),
             Self::Line => found & CONTROL == 0,
             Self::Path => str::from_utf8(text).is_ok_and(prose::looks_like_ancestor_name),
             Self::Number => str::from_utf8(text).is_ok_and(|text| text.trim().parse::<f64>().is_ok()),

@@ -1,6 +1,8 @@
 //! The policy, applied to spans.
 
-use spanway_model::{Attribute, Batch, Key, SpanMut};
+use foldhash::HashMap;
+use memchr::memmem::Finder;
+use spanway_model::{Batch, Key, SpanMut, TraceId};
 
 use super::policy::Place;
 use super::{Kept, NameJudge, Pass, names};
@@ -8,9 +10,12 @@ use crate::dialect::{Shape, Traits};
 use crate::lexicon::Class;
 use crate::recognise::Identity;
 
+/// How many removed names of one trace are looked for in its attributes.
+const MAX_STEMS: usize = 64;
+
 impl Pass<'_> {
     /// `spans` gives each span's index and identity.
-    pub fn spans(&mut self, batch: &mut Batch, spans: impl Iterator<Item = (usize, Identity)>) {
+    pub fn spans(&mut self, batch: &mut Batch, spans: impl Iterator<Item = (usize, Identity)> + Clone) {
         let exempt: Vec<_> = batch.resources().map(|resource| self.strip.is_exempt(resource)).collect();
         for (index, &is_exempt) in exempt.iter().enumerate() {
             let place = Place { is_resource: true, is_exempt, ..Place::default() };
@@ -20,16 +25,27 @@ impl Pass<'_> {
         for (index, &is_exempt) in exempt.iter().enumerate() {
             self.attributes(&mut batch.scope_attributes_mut(index), Place { is_exempt, ..Place::default() });
         }
+        let has_content_name = |(_, identity): &(usize, Identity)| identity.has(Traits::NAME_IS_CONTENT);
+        let mut stems: HashMap<TraceId, Vec<Finder>> = HashMap::default();
+        for span in spans.clone().filter(has_content_name).map(|(index, _)| batch.span(index)) {
+            let (name, own) = (span.name(), stems.entry(span.context().trace).or_default());
+            let stem = name.strip_suffix(".task").unwrap_or(name);
+            own.extend((own.len() < MAX_STEMS).then(|| Finder::new(stem).into_owned()));
+        }
         let mut judge = NameJudge::default();
         for (index, identity) in spans {
             let place = Place::of(identity, exempt[batch.span(index).scope_index()]);
+            if let Some(stems) = stems.get(&batch.span(index).context().trace).filter(|_| place.guards_text())
+            {
+                self.remove_copies_of_names(&mut batch.span_mut(index), stems);
+            }
             self.span(&mut batch.span_mut(index), identity, place, &mut judge);
         }
     }
 
     fn span(&mut self, span: &mut SpanMut, identity: Identity, place: Place, judge: &mut NameJudge) {
         let (events, links) = (span.view().events().len(), span.view().links().len());
-        let guards_text = !place.is_exempt || place.is_genai;
+        let guards_text = place.guards_text();
         let is_strict = self.strip.config.strict && !place.is_exempt;
         let has_content_name = guards_text && identity.has(Traits::NAME_IS_CONTENT);
         let had_path = span.view().attributes().has(Key::LaminarPath);
@@ -37,14 +53,8 @@ impl Pass<'_> {
             // While the content that they might repeat is still there.
             self.rename_events(span, is_strict, judge);
         }
-        if has_content_name {
-            self.remove_copies_of_name(span);
-        }
         self.attributes(&mut span.attributes(), place);
-        if had_path && !span.view().attributes().has(Key::LaminarPath) {
-            // Laminar cuts the ids to the length of the path, and would pick a wrong parent.
-            span.attributes().remove(Key::LaminarIdsPath);
-        }
+        remove_orphaned_ids(span, had_path);
         (0..events).for_each(|position| self.attributes(&mut span.event_attributes(position), place));
         (0..links).for_each(|position| self.attributes(&mut span.link_attributes(position), place));
         if guards_text {
@@ -76,16 +86,23 @@ impl Pass<'_> {
         renamed.into_iter().for_each(|position| span.set_event_name(position, names::EVENT));
     }
 
-    /// Emitters repeat a span's name in paths, and as the name of its agent, entity or trace.
-    fn remove_copies_of_name(&self, span: &mut SpanMut) {
-        let name = span.view().name();
-        let stem =
-            name.rsplit_once('.').filter(|(_, suffix)| *suffix == "task").map_or(name, |(stem, _)| stem);
-        let stem = memchr::memmem::Finder::new(stem).into_owned();
-        let repeats_name = |pair: Attribute| {
-            matches!(self.lexicon.entry(pair.term()).class, Class::Metadata(shape) if shape != Shape::Number)
-                && stem.find(pair.payload()).is_some()
-        };
-        span.attributes().retain(|pair| !repeats_name(pair));
+    /// Emitters repeat a span's name in paths, and as the name of an agent, a workflow or a trace,
+    /// on that span and on those below it.
+    fn remove_copies_of_names(&self, span: &mut SpanMut, stems: &[Finder]) {
+        let had_path = span.view().attributes().has(Key::LaminarPath);
+        span.attributes().retain(|pair| {
+            !matches!(
+                self.lexicon.entry(pair.term()).class,
+                Class::Metadata(Shape::Title | Shape::Path | Shape::Word)
+            ) || !stems.iter().any(|stem| stem.find(pair.payload()).is_some())
+        });
+        remove_orphaned_ids(span, had_path);
+    }
+}
+
+/// Laminar cuts the ids to the length of the path, and would pick a wrong parent.
+fn remove_orphaned_ids(span: &mut SpanMut, had_path: bool) {
+    if had_path && !span.view().attributes().has(Key::LaminarPath) {
+        span.attributes().remove(Key::LaminarIdsPath);
     }
 }

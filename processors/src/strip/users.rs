@@ -13,7 +13,10 @@ use crate::lexicon::Lexicon;
 const PREFIX: &str = "user-hash-";
 const HASH_BYTES: usize = 16;
 /// These name the user too, though they are not read as the user's id.
-const OTHER_KEYS: [&str; 9] = [
+const OTHER_KEYS: [&str; 12] = [
+    "user",
+    "userId",
+    "end_user",
     "lmnr.event.user_id",
     "user.email",
     "user.name",

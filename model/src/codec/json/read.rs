@@ -24,12 +24,10 @@ pub fn to_protobuf(signal: Signal, json: &[u8], max_depth: MaxDepth) -> Result<V
 
 /// The signal that a request's top-level key names. `None` if it has no key or is not JSON.
 pub fn signal_of(json: &[u8]) -> Result<Option<Signal>, DecodeError> {
-    let named =
-        |key: &str| Signal::ALL.into_iter().find(|&signal| find(schema::request(signal), key).is_some());
     let mut json = Jiter::new(without_bom(json));
-    let Ok(Some(mut found)) = json.next_object().map(|key| key.map(named)) else { return Ok(None) };
+    let Ok(Some(mut found)) = json.next_object().map(|key| key.map(signal_named)) else { return Ok(None) };
     while found.is_none() {
-        match json.next_skip().and_then(|()| Ok(json.next_key()?.map(named))) {
+        match json.next_skip().and_then(|()| Ok(json.next_key()?.map(signal_named))) {
             Ok(Some(next)) => found = next,
             Ok(None) => {
                 let cause = "not OTLP/JSON: it has none of resourceSpans, resourceLogs and resourceMetrics";
@@ -41,6 +39,10 @@ pub fn signal_of(json: &[u8]) -> Result<Option<Signal>, DecodeError> {
     Ok(found)
 }
 
+fn signal_named(key: &str) -> Option<Signal> {
+    Signal::ALL.into_iter().find(|&signal| find(schema::request(signal), key).is_some())
+}
+
 fn without_bom(json: &[u8]) -> &[u8] {
     json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json)
 }
@@ -48,7 +50,7 @@ fn without_bom(json: &[u8]) -> &[u8] {
 fn convert(signal: Signal, json: &[u8], max_depth: MaxDepth) -> Result<Vec<u8>, Fault> {
     let mut reader = Converter { json: Jiter::new(json).with_allow_inf_nan() };
     let mut out = Vec::with_capacity(json.len() / 2);
-    let result = reader.message(&mut out, schema::request(signal), max_depth);
+    let result = reader.request(&mut out, signal, max_depth);
     result.and_then(|()| Ok(reader.json.finish()?)).map_err(|mut fault| {
         let position = reader.json.error_position(fault.offset.unwrap_or(reader.json.current_index()));
         fault.error.cause += &format!(" (line {}, column {})", position.line, position.column);
@@ -104,15 +106,28 @@ struct Converter<'a> {
 }
 
 impl Converter<'_> {
+    fn request(&mut self, out: &mut Vec<u8>, signal: Signal, depth: MaxDepth) -> Result<(), Fault> {
+        let (mut next, mut first) = (self.json.next_object()?.map(signal_named), None);
+        while let Some(named) = next {
+            if named.is_some_and(|named| *first.get_or_insert(named) != named) {
+                return Err(expected("one signal in a request, and found two"));
+            }
+            match schema::request(signal).fields.first().filter(|_| named == Some(signal)) {
+                Some(field) => self.field(out, field, depth)?,
+                None => self.json.next_skip()?,
+            }
+            next = self.json.next_key()?.map(signal_named);
+        }
+        Ok(())
+    }
+
     fn message(&mut self, out: &mut Vec<u8>, schema: &Message, depth: MaxDepth) -> Result<(), Fault> {
         let depth = depth.enter(schema)?;
         let mut next = self.json.next_object()?.map(|key| find(schema, key));
         while let Some(found) = next {
             match found {
                 None => self.json.next_skip()?,
-                Some(field) => self
-                    .field(out, field, depth)
-                    .map_err(|fault| Fault { error: fault.error.inside(field.name), ..fault })?,
+                Some(field) => self.field(out, field, depth)?,
             }
             next = self.json.next_key()?.map(|key| find(schema, key));
         }
@@ -120,6 +135,11 @@ impl Converter<'_> {
     }
 
     fn field(&mut self, out: &mut Vec<u8>, field: &Field, depth: MaxDepth) -> Result<(), Fault> {
+        self.values(out, field, depth)
+            .map_err(|fault| Fault { error: fault.error.inside(field.name), ..fault })
+    }
+
+    fn values(&mut self, out: &mut Vec<u8>, field: &Field, depth: MaxDepth) -> Result<(), Fault> {
         let peek = self.json.peek()?;
         if peek == Peek::Null || !field.repeated {
             return self.value(out, field, peek, depth);
