@@ -81,7 +81,7 @@ macro_rules! chains {
     ($($name:ident: $($processor:ident)*;)*) => {$(
         #[divan::bench(args = RECORDINGS)]
         fn $name(bencher: Bencher, recording: &str) {
-            let config = ChainConfig { $($processor: Some(Default::default()),)* ..ChainConfig::default() };
+            let config = ChainConfig::default()$(.with(stringify!($processor), spanway_processors::$processor::default()))*;
             process(bencher, recording, &config);
         }
     )*};
@@ -89,20 +89,20 @@ macro_rules! chains {
 
 chains! {
     no_processors: ;
-    dedupe: dedupe;
-    link: link;
-    usage: usage;
-    error_type: error_type;
-    strip: strip;
-    all_processors: dedupe link usage error_type strip;
+    dedupe: DedupeConfig;
+    link: LinkConfig;
+    usage: UsageConfig;
+    error_type: ErrorTypeConfig;
+    strip: StripConfig;
+    all_processors: DedupeConfig LinkConfig UsageConfig ErrorTypeConfig StripConfig;
 }
 
 fn process(bencher: Bencher, recording: &str, config: &ChainConfig) {
     let (chain, now) = (Chain::new(config).unwrap(), spanway_engine::now());
-    let mut engine = Engine::new(&chain, now);
+    let mut engine = Engine::new(&chain);
     Traffic::of(recording).bench(bencher, |request| {
-        let work = chain.read(request, MaxDepth::HIGHEST).unwrap();
-        engine.accept(&chain, work, now, None).finish(&chain, None)
+        let prepared = chain.prepare(Signal::Traces, request, MaxDepth::HIGHEST, |_| false).unwrap();
+        engine.accept(&chain, prepared, now).finish(&chain, None, None)
     });
 }
 

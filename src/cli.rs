@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::{self, Source};
+use crate::config::{self, Registry, Source};
 use crate::offline::{process, report, send};
 use crate::service::{self, Plan, Runtimes};
 use crate::{demo, logging};
@@ -50,8 +50,8 @@ enum Command {
 }
 
 impl Cli {
-    pub fn run(self) -> anyhow::Result<()> {
-        let source = Source::find(self.config.clone());
+    pub fn run(self, registry: Registry) -> anyhow::Result<()> {
+        let source = Source::find(self.config.clone(), registry.into());
         if matches!(self.command, Some(Command::Process(_) | Command::Report(_) | Command::Send(_))) {
             logging::init(Default::default());
         }
@@ -65,7 +65,7 @@ impl Cli {
             Some(Command::Process(arguments)) => process::run(&arguments, &source.load()?),
             Some(Command::Report(arguments)) => report::run(&arguments),
             Some(Command::Send(arguments)) => Runtimes::new()?.run(|_| send::run(arguments, source)),
-            Some(Command::Schema) => Ok(writeln!(io::stdout(), "{:#}", config::schema())?),
+            Some(Command::Schema) => Ok(writeln!(io::stdout(), "{:#}", config::schema(&source.registry))?),
             Some(Command::Completions { shell }) => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "spanway", &mut script);

@@ -1,38 +1,8 @@
-//! The `spanway` binary: command line, configuration file, wiring and signals.
-
-mod cli;
-mod config;
-mod demo;
-mod logging;
-mod offline;
-mod service;
-
-use std::io::Write;
-use std::process::ExitCode;
-
-use clap::Parser;
+//! The `spanway` binary.
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-fn main() -> ExitCode {
-    std::panic::set_hook(Box::new(abort));
-    let outcome = cli::Cli::parse().run();
-    logging::flush();
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    let is_closed_pipe = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
-    if error.downcast_ref().is_some_and(is_closed_pipe) {
-        return ExitCode::SUCCESS;
-    }
-    let _ = writeln!(std::io::stderr(), "spanway: {error:#}");
-    ExitCode::FAILURE
-}
-
-/// After a panic, memory may say that a request was taken when the log does not have it, and its
-/// retry would be dropped as a repeat. A restart replays the log, which is right.
-fn abort(panic: &std::panic::PanicHookInfo) {
-    let message = format!("spanway {panic}\n");
-    let _ = logging::Queued.write_all(message.as_bytes());
-    logging::flush();
-    std::process::abort();
+fn main() -> std::process::ExitCode {
+    spanway::main(spanway::Registry::default())
 }

@@ -17,7 +17,7 @@ use spanway_engine::{Observer, Pipeline};
 use spanway_exporters::Delivery;
 use spanway_settings::{Endpoint, Globs, Secret, present};
 
-pub use self::server::{Door, serve};
+pub use self::server::{Purpose, serve};
 use self::watch::{Seen, Watch};
 
 /// The buckets that the GenAI conventions give for an operation's duration, in seconds.

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use spanway_model::{Batch, MaxDepth};
-use spanway_processors::{Chain, ChainConfig};
+use spanway_model::{Batch, ContentPolicy, Signal};
+use spanway_processors::{Chain, ChainConfig, StripConfig};
 
 /// For requests with runs or calls, and for the rest, among which are the runs' callers. Apart, so
 /// that ordinary traffic cannot push the runs out.
@@ -25,7 +25,7 @@ struct Ring {
 
 impl Recent {
     pub fn new() -> anyhow::Result<Self> {
-        let strip = Chain::new(&ChainConfig { strip: Some(Default::default()), ..ChainConfig::default() })?;
+        let strip = Chain::new(&ChainConfig::default().with("strip", StripConfig::default()))?;
         Ok(Self { rings: Default::default(), strip })
     }
 
@@ -46,12 +46,7 @@ impl Recent {
     pub fn batch(&self) -> Batch {
         let requests = self.rings.iter().flat_map(|ring| ring.lock().requests.clone());
         let without_content = |(request, has_content): (Bytes, bool)| {
-            if !has_content {
-                return Some(request);
-            }
-            let mut work = self.strip.read(request, MaxDepth::HIGHEST).ok()?;
-            self.strip.finish(&mut work, None);
-            Some(work.batch.encode())
+            if has_content { self.strip.apply_again(Signal::Traces, request).ok() } else { Some(request) }
         };
         Batch::reopen(requests.filter_map(without_content).collect::<Vec<_>>().concat().into())
             .unwrap_or_default()

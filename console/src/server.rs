@@ -34,21 +34,21 @@ type Response = http::Response<Full<Bytes>>;
 
 /// What one endpoint offers.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Door {
+pub enum Purpose {
     Admin(AdminConfig),
     /// The Collector's `health_check`, at this path. Helm charts restart a pod that fails it, so it
     /// passes while the queue is full.
     HealthCheck(String),
 }
 
-pub fn serve(admin: &Arc<Admin>, door: &Door, sockets: Vec<std::net::TcpListener>) -> io::Result<()> {
+pub fn serve(admin: &Arc<Admin>, purpose: &Purpose, sockets: Vec<std::net::TcpListener>) -> io::Result<()> {
     for socket in sockets {
-        tokio::spawn(accept(TcpListener::from_std(socket)?, admin.clone(), door.clone().into()));
+        tokio::spawn(accept(TcpListener::from_std(socket)?, admin.clone(), purpose.clone().into()));
     }
     Ok(())
 }
 
-async fn accept(socket: TcpListener, admin: Arc<Admin>, door: Arc<Door>) {
+async fn accept(socket: TcpListener, admin: Arc<Admin>, purpose: Arc<Purpose>) {
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let is_loopback = socket.local_addr().is_ok_and(|address| address.ip().is_loopback());
     while let Ok(place) = room.clone().acquire_owned().await {
@@ -56,10 +56,10 @@ async fn accept(socket: TcpListener, admin: Arc<Admin>, door: Arc<Door>) {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let (admin, door) = (admin.clone(), door.clone());
+        let (admin, purpose) = (admin.clone(), purpose.clone());
         let service = hyper::service::service_fn(move |request: http::Request<_>| {
-            let (admin, door, (head, _)) = (admin.clone(), door.clone(), request.into_parts());
-            tokio::task::spawn_blocking(move || route(&admin, &door, &head, is_loopback))
+            let (admin, purpose, (head, _)) = (admin.clone(), purpose.clone(), request.into_parts());
+            tokio::task::spawn_blocking(move || route(&admin, &purpose, &head, is_loopback))
         });
         tokio::spawn(async move {
             let _ = http1::Builder::new()
@@ -71,14 +71,14 @@ async fn accept(socket: TcpListener, admin: Arc<Admin>, door: Arc<Door>) {
     }
 }
 
-fn route(admin: &Admin, door: &Door, head: &Parts, is_loopback: bool) -> Response {
+fn route(admin: &Admin, purpose: &Purpose, head: &Parts, is_loopback: bool) -> Response {
     let running = || match admin.is_ready.load(Ordering::Relaxed) {
         true => respond(StatusCode::OK, TEXT, "ready\n"),
         false => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, "starting or stopping\n"),
     };
-    let (config, path) = match (door, head.uri.path()) {
-        (Door::HealthCheck(own), path) => return if own == path { running() } else { not_found() },
-        (Door::Admin(config), path) => (config, path),
+    let (config, path) = match (purpose, head.uri.path()) {
+        (Purpose::HealthCheck(own), path) => return if own == path { running() } else { not_found() },
+        (Purpose::Admin(config), path) => (config, path),
     };
     // Otherwise any web page could read this one, by pointing a name of its own at loopback.
     let is_own_host = host_of(head).is_some_and(|host| {

@@ -1,197 +1,210 @@
 //! A pipeline's state machine. It turns requests and the passing of time into log records, and
 //! replaying those records rebuilds it.
 
-use std::collections::BTreeMap;
-use std::iter::repeat_n;
+use std::sync::Arc;
 use std::time::Duration;
 
-use spanway_model::{ContentPolicy, MaxDepth, Span};
-use spanway_processors::{Chain, Removed, State, Wait, Work};
-use spanway_queue::{Kind, Record};
+use bytes::Bytes;
+use spanway_model::{MaxDepth, Signal};
+use spanway_processors::{Chain, Due, Place, Prepared, SnapshotCursor, State, Verdict};
+use spanway_queue::{Kind, Parked, Record};
 
-use crate::parking::{Group, GroupId, Parking};
+use crate::Turn;
+use crate::format_1::Format1Groups;
+use crate::parking::Parking;
+use crate::turn::{Arrival, Departure};
 
-/// Released spans can wake others, as along a chain of subagents. Past this they wait their time.
-const MAX_WAKE_ROUNDS: usize = 64;
+/// When waiting spans are over a limit, about so many are released between two checks of it.
+const EARLY_RELEASE_STEP: u32 = 64;
+/// A turn releases up to so many spans early, besides two for each that it brought.
+const EARLY_IN_ONE_TURN: usize = 4096;
+const UNCLAIMED_IN_ONE_TURN: usize = 64;
 
 pub struct Engine {
     state: State,
     parking: Parking,
-}
-
-/// What one request, or one tick of the clock, has led to. The rest of the work needs no lock.
-#[derive(Default)]
-pub struct Turn {
-    /// `dedupe` has seen the request before.
-    pub is_repeat: bool,
-    unfinished: Vec<Work>,
-    finished: Vec<Work>,
-    records: Vec<Record>,
-    removed: Option<Removed>,
-}
-
-/// Records to commit together.
-#[derive(Default)]
-pub struct Commit {
-    pub records: Vec<Record>,
-    /// The spans in those of kind `Spans`.
-    pub items: u32,
-}
-
-/// Watches what leaves a pipeline. It runs on the span path, so it must be quick.
-pub trait Observer: Send + Sync {
-    /// Whether to tally what `strip` removes from the next request, which has this many spans.
-    fn wants_removed(&self, spans: usize) -> bool;
-    fn removed(&self, removed: Removed);
-    /// `calls` are the model calls among the spans of `request`.
-    fn left(&self, request: &bytes::Bytes, calls: &mut dyn Iterator<Item = Span>);
+    max_waiting: usize,
+    format_1: Format1Groups,
+    unclaimed: Vec<u64>,
 }
 
 impl Engine {
-    /// `now` is the time since the Unix epoch, here and below.
-    pub fn new(chain: &Chain, now: Duration) -> Self {
-        Self { state: chain.state(now), parking: Parking::default() }
+    pub fn new(chain: &Chain) -> Self {
+        Self {
+            state: State::new(chain),
+            parking: Parking::default(),
+            max_waiting: usize::MAX,
+            format_1: Format1Groups::default(),
+            unclaimed: Vec::new(),
+        }
     }
 
+    /// Prepares for another chain. What is remembered, and the spans that wait, carry over.
+    pub fn adopt(&mut self, chain: &Chain) {
+        self.state.adopt(chain);
+    }
+
+    /// Past so many bytes of waiting spans, those that are due soonest are released early.
+    pub fn set_max_waiting(&mut self, bytes: usize) {
+        self.max_waiting = bytes;
+    }
+
+    /// Call [`Self::finish_restoring`] after the last record.
     pub fn restore(&mut self, record: &Record) {
-        let restored = match record.kind {
-            Kind::State => self.state.restore(&record.bytes),
-            Kind::Parked | Kind::Release => self.parking.restore(record),
-            Kind::Spans | Kind::Policy => Some(()),
-        };
-        if restored.is_none() {
+        if self.try_restore(record).is_none() {
             tracing::warn!("skipped a {:?} record of the queue that cannot be read", record.kind);
         }
     }
 
-    /// Records from which [`Self::restore`] rebuilds all of it.
-    pub fn snapshot(&mut self) -> impl Iterator<Item = Record> {
-        let state = self.state.snapshot().map(|piece| Record { kind: Kind::State, bytes: piece.into() });
-        state.chain(self.parking.snapshot())
+    fn try_restore(&mut self, record: &Record) -> Option<()> {
+        match record.kind {
+            Kind::State => self.state.restore(&record.bytes)?,
+            Kind::Parked => {
+                // Copied, so that it does not pin the buffer that the state was read into.
+                let parked = Parked::from_record(Bytes::copy_from_slice(&record.bytes))?;
+                self.parking.insert(parked.id, record.bytes.len(), Some(Arc::new(parked.into())));
+            }
+            Kind::Release => record.released_ids().for_each(|id| self.parking.remove(id)),
+            Kind::Format1State => self.state.restore_format_1(&record.bytes)?,
+            Kind::Format1Parked => self.format_1.restore_parked(record)?,
+            Kind::Format1Release => self.format_1.restore_release(record),
+            Kind::Spans | Kind::Policy | Kind::Pins => {}
+        }
+        Some(())
+    }
+
+    /// `in_log` has the id and size of each parked group that was not among the records.
+    pub fn finish_restoring(&mut self, in_log: Vec<(u64, usize)>) {
+        in_log.into_iter().for_each(|(id, len)| self.parking.insert(id, len, None));
+        self.state.finish_restoring(|place| self.parking.add_waiting(place.group, 1));
+        self.unclaimed = self.parking.unclaimed();
+    }
+
+    /// Records from which [`Self::restore`] rebuilds all of it, if no group is only in a log.
+    pub fn snapshot(&mut self) -> Vec<Record> {
+        let mut cursor = None;
+        let mut records: Vec<_> = std::iter::from_fn(|| self.snapshot_piece(&mut cursor)).flatten().collect();
+        records.extend(self.parking.snapshot());
+        records
+    }
+
+    /// The same without the parked groups, a little at a time. Turns may come between two pieces,
+    /// if their records are replayed after the last.
+    pub fn snapshot_piece(&mut self, cursor: &mut Option<SnapshotCursor>) -> Option<Vec<Record>> {
+        let Some(cursor) = cursor else {
+            *cursor = Some(SnapshotCursor::default());
+            return Some(self.format_1.snapshot());
+        };
+        Some(vec![Record { kind: Kind::State, bytes: self.state.snapshot_piece(cursor)?.into() }])
+    }
+
+    /// The latest time that it has been given, or that was restored.
+    pub fn now(&self) -> Duration {
+        self.state.now()
     }
 
     pub fn waiting_spans(&self) -> u64 {
         self.parking.spans()
     }
 
-    /// Takes a request that `chain` has read. `removed` collects what `strip` removes from it.
-    pub fn accept(&mut self, chain: &Chain, work: Work, now: Duration, removed: Option<Removed>) -> Turn {
-        self.state.set_clock(now);
-        let mut turn =
-            Turn { is_repeat: chain.is_repeat(&work, &mut self.state), removed, ..Turn::default() };
+    pub(crate) fn parking(&mut self) -> &mut Parking {
+        &mut self.parking
+    }
+
+    /// `now` is the time since the Unix epoch, here and below.
+    pub fn accept(&mut self, chain: &Chain, prepared: Prepared, now: Duration) -> Turn {
+        let (mut turn, spans) = (self.begin(chain, now), prepared.batch.len());
+        turn.is_repeat = chain.is_repeat(&prepared, &mut self.state);
         if !turn.is_repeat {
-            self.derive(chain, work, now, &mut turn);
-            self.conclude(chain, now, &mut turn);
+            self.correlate(chain, prepared, Due::None, &mut turn);
         }
-        turn
+        self.conclude(chain, spans, turn)
     }
 
-    /// Releases the spans whose wait is over.
+    /// Releases some of the spans whose wait is over. Call it again while [`Self::has_due`].
     pub fn tick(&mut self, chain: &Chain, now: Duration) -> Turn {
-        self.state.set_clock(now);
-        self.state.sweep();
-        let mut turn = Turn::default();
-        self.resume(chain, &self.parking.due(now), Some(now), &mut turn);
-        self.conclude(chain, now, &mut turn);
-        chain.advise(&mut self.state, false);
-        turn
+        let mut turn = self.begin(chain, now);
+        self.state.expire();
+        if self.state.has_due() {
+            self.correlate(chain, Prepared::default(), Due::ByClock, &mut turn);
+        }
+        chain.tick(now, false);
+        self.conclude(chain, 0, turn)
     }
 
-    /// Releases every waiting span, for shutdown.
+    pub fn has_due(&self) -> bool {
+        self.state.has_due() || self.is_over_limit() || !self.unclaimed.is_empty()
+    }
+
+    /// Releases some of the waiting spans, due or not. Call it again while [`Self::has_waiting`].
     pub fn flush(&mut self, chain: &Chain, now: Duration) -> Turn {
+        let mut turn = self.begin(chain, now);
+        self.correlate(chain, Prepared::default(), Due::Forced(u32::MAX), &mut turn);
+        chain.tick(now, !self.has_waiting());
+        self.conclude(chain, 0, turn)
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        self.state.has_waiting() || !self.unclaimed.is_empty()
+    }
+
+    fn is_over_limit(&self) -> bool {
+        self.state.has_waiting() && (self.parking.bytes() > self.max_waiting || self.state.is_over_budget())
+    }
+
+    /// Starts a turn with whatever restoring has left to do.
+    fn begin(&mut self, chain: &Chain, now: Duration) -> Turn {
         self.state.set_clock(now);
         let mut turn = Turn::default();
-        self.resume(chain, &self.parking.overflow(0), None, &mut turn);
-        self.conclude(chain, now, &mut turn);
-        chain.advise(&mut self.state, true);
+        for id in self.unclaimed.split_off(self.unclaimed.len().saturating_sub(UNCLAIMED_IN_ONE_TURN)) {
+            self.release(id, None, &mut turn);
+        }
+        if !self.format_1.is_empty() {
+            let (request, taken) = self.format_1.take();
+            turn.records.push(taken);
+            match chain.prepare(Signal::Traces, request, MaxDepth::HIGHEST, |_| false) {
+                Ok(prepared) => self.correlate(chain, prepared, Due::None, &mut turn),
+                Err(error) => tracing::error!("lost waiting spans that cannot be read back: {error}"),
+            }
+        }
         turn
     }
 
-    fn derive(&mut self, chain: &Chain, mut work: Work, now: Duration, turn: &mut Turn) {
-        chain.derive(&mut work, &mut self.state);
-        let mut groups: BTreeMap<(Wait, Duration), Vec<usize>> = BTreeMap::new();
-        for (index, wait, waited) in work.waiting() {
-            groups.entry((wait, now.saturating_sub(waited))).or_default().push(index);
+    fn correlate(&mut self, chain: &Chain, mut prepared: Prepared, due: Due, turn: &mut Turn) {
+        let (facts, mut groups) = (std::mem::take(&mut prepared.facts), Vec::new());
+        let mut park = |index| self.parking.place(&prepared.batch, index, &mut groups);
+        let mut decisions = chain.correlate(&mut self.state, facts, due, &mut park);
+        groups.iter().for_each(|group| self.parking.add(group));
+        if prepared.items() > 0 {
+            turn.arrivals.push(Arrival { prepared, verdicts: decisions.verdicts, groups });
         }
-        if groups.is_empty() {
-            return turn.unfinished.push(work);
+        decisions.released.sort_by_key(|(place, _)| *place);
+        let mut released = decisions.released.into_iter().peekable();
+        while let Some(&(Place { group, .. }, _)) = released.peek() {
+            let own = std::iter::from_fn(|| released.next_if(|(place, _)| place.group == group));
+            self.release(group, Some(own.map(|(place, verdict)| (place.position, verdict)).collect()), turn);
         }
-        // What is parked reaches the disk, so it is stripped first.
-        chain.finish(&mut work, turn.removed.as_mut());
-        for ((wait, since), indices) in groups {
-            // Each group repeats its resource, so one request could otherwise fill any memory.
-            if self.parking.bytes() > chain.max_waiting().saturating_mul(2).saturating_add(1 << 26) {
-                indices.into_iter().for_each(|index| work.cancel_wait(index));
-                continue;
-            }
-            let (spans, request) = (indices.len() as u32, work.batch.encode_spans(indices));
-            turn.records.push(self.parking.park(Group { wait, since, spans, request }));
-        }
-        turn.finished.push(work);
     }
 
-    /// Runs parked groups through the chain again. With no `now`, they may not wait any longer.
-    fn resume(&mut self, chain: &Chain, ids: &[GroupId], now: Option<Duration>, turn: &mut Turn) {
-        if ids.is_empty() {
-            return;
-        }
-        let (groups, record) = self.parking.release(ids);
-        turn.records.push(record);
-        let requests: Vec<&[u8]> = groups.iter().map(|group| &group.request[..]).collect();
-        let mut work = match chain.read(requests.concat().into(), MaxDepth::HIGHEST) {
-            Ok(work) => work,
-            Err(error) => return tracing::error!("lost waiting spans that cannot be read back: {error}"),
-        };
-        // Never zero, which would mean that the span is new.
-        let waited = |group: &Group| {
-            now.map_or(Duration::MAX, |now| now.saturating_sub(group.since).max(Duration::from_nanos(1)))
-        };
-        work.set_waited(groups.iter().flat_map(|group| repeat_n(waited(group), group.spans as usize)));
-        self.derive(chain, work, now.unwrap_or_default(), turn);
+    fn release(&mut self, id: u64, spans: Option<Vec<(u32, Verdict)>>, turn: &mut Turn) {
+        let (contents, is_empty) =
+            self.parking.release(id, spans.as_ref().map_or(0, |spans| spans.len() as u32));
+        turn.emptied.extend(is_empty.then_some(id));
+        turn.departures.push(Departure { id, contents, spans });
     }
 
-    fn conclude(&mut self, chain: &Chain, now: Duration, turn: &mut Turn) {
-        for _ in 0..MAX_WAKE_ROUNDS {
-            let woken = self.parking.waiting_for(self.state.take_woken());
-            let overflow =
-                if woken.is_empty() { self.parking.overflow(chain.max_waiting()) } else { Vec::new() };
-            if woken.is_empty() && overflow.is_empty() {
-                break;
+    /// Brings the state within its limits, and records what has changed.
+    fn conclude(&mut self, chain: &Chain, arrived: usize, mut turn: Turn) -> Turn {
+        loop {
+            let changes = self.state.take_changes();
+            turn.records
+                .extend((!changes.is_empty()).then(|| Record { kind: Kind::State, bytes: changes.into() }));
+            if !self.is_over_limit() || turn.released_early >= EARLY_IN_ONE_TURN + 2 * arrived {
+                return turn;
             }
-            self.resume(chain, &woken, Some(now), turn);
-            self.resume(chain, &overflow, None, turn);
+            let before = self.parking.spans();
+            self.correlate(chain, Prepared::default(), Due::Forced(EARLY_RELEASE_STEP), &mut turn);
+            turn.released_early += before.saturating_sub(self.parking.spans()) as usize;
         }
-        let changes = self.state.take_changes();
-        turn.records
-            .extend((!changes.is_empty()).then(|| Record { kind: Kind::State, bytes: changes.into() }));
-    }
-}
-
-impl Turn {
-    pub fn is_empty(&self) -> bool {
-        self.records.is_empty() && self.unfinished.is_empty() && self.finished.is_empty()
-    }
-
-    /// Strips and encodes the spans that leave.
-    pub fn finish(mut self, chain: &Chain, observer: Option<&dyn Observer>) -> Commit {
-        self.unfinished.iter_mut().for_each(|work| chain.finish(work, self.removed.as_mut()));
-        let mut commit = Commit { records: self.records, items: 0 };
-        for work in self.finished.iter_mut().chain(&mut self.unfinished) {
-            chain.amend(work);
-            let (request, items) = work.encode_leaving();
-            if items == 0 {
-                continue;
-            }
-            if let Some(observer) = observer {
-                observer.left(&request, &mut work.calls());
-            }
-            commit.items += items as u32;
-            commit.records.push(Record { kind: Kind::Spans, bytes: request });
-        }
-        commit.records.extend((commit.items > 0).then(|| Record::policy(chain.fingerprint())));
-        if let (Some(observer), Some(removed)) = (observer, self.removed) {
-            observer.removed(removed);
-        }
-        commit
     }
 }

@@ -1,28 +1,25 @@
 //! An engine in front of its log.
 //!
-//! The lock covers only the derive stage and the taking of a ticket, so commits reach the log in
-//! the order in which they changed the state. If a write fails, the state is ahead of the log, and
-//! is replayed from it as after a crash.
+//! The lock covers only correlation and the taking of a ticket, so commits reach the log in the
+//! order in which they changed the state. If a write fails, the state is ahead of the log, and is
+//! replayed from it as after a crash.
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
-use metrics::{Counter, Gauge, counter, gauge};
+use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard, RwLock};
-use spanway_model::{Export, Refusal, Signal};
-use spanway_processors::{Chain, Removed, Work};
+use spanway_model::{DecodeError, Export, MaxDepth, Refusal, Signal};
+use spanway_processors::{Chain, Prepared};
 use spanway_queue::{Epoch, Log, Receipt, Reservation, Unavailable};
 use tokio::sync::Notify;
 
+use crate::clock::Clock;
+use crate::telemetry::Telemetry;
 use crate::{Commit, Engine, Observer, Turn};
 
-const TICK: Duration = Duration::from_millis(100);
-
-/// The local clock, as the time since the Unix epoch.
-pub fn now() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
-}
+/// So much of the newest waiting spans is in memory as well as in the log.
+const CACHED_BYTES: usize = 16 << 20;
 
 pub struct Pipeline {
     pub(crate) name: String,
@@ -31,24 +28,21 @@ pub struct Pipeline {
     observer: RwLock<Option<Arc<dyn Observer>>>,
     live: Mutex<Live>,
     log: Log,
-    checkpoint_is_due: Notify,
-    received: Counter,
-    repeated: Counter,
-    pub(crate) waiting: Gauge,
-    used_bytes: Gauge,
-    max_bytes: Gauge,
+    pub(crate) upkeep_is_due: Notify,
+    pub(crate) telemetry: Telemetry,
 }
 
-struct Live {
-    engine: Engine,
+pub(crate) struct Live {
+    pub engine: Engine,
+    pub clock: Clock,
     /// The log's epoch when `engine` was replayed from it.
-    epoch: Epoch,
+    pub epoch: Epoch,
 }
 
-/// A request that has been read, with room held for it. Nothing has changed yet.
+/// A request that has been prepared, with room held for it. Nothing has changed yet.
 pub(crate) struct Staged {
     chain: Arc<Chain>,
-    pub work: Work,
+    pub prepared: Prepared,
     reservation: Reservation,
 }
 
@@ -59,26 +53,20 @@ pub(crate) struct Committed {
 }
 
 impl Pipeline {
-    /// Replays what the log holds of runs and waiting spans.
+    /// Replays what the log holds of traces and waiting spans.
     pub fn open(name: &str, signal: Signal, chain: Arc<Chain>, log: Log) -> io::Result<Self> {
-        let live = replay(&chain, &log)?;
-        let labels = [("pipeline", name.to_owned())];
-        let pipeline = Self {
+        let (live, telemetry) = (replay(&chain, &log)?, Telemetry::new(name));
+        telemetry.waiting.increment(live.engine.waiting_spans() as f64);
+        Ok(Self {
             name: name.to_owned(),
             signal,
             chain: chain.into(),
             observer: RwLock::default(),
-            log,
-            checkpoint_is_due: Notify::new(),
-            received: counter!("spanway_pipeline_received_total", &labels),
-            repeated: counter!("spanway_pipeline_repeated_total", &labels),
-            waiting: gauge!("spanway_pipeline_waiting", &labels),
-            used_bytes: gauge!("spanway_queue_bytes", &labels),
-            max_bytes: gauge!("spanway_queue_capacity_bytes", &labels),
             live: live.into(),
-        };
-        pipeline.waiting.increment(pipeline.live.lock().engine.waiting_spans() as f64);
-        Ok(pipeline)
+            log,
+            upkeep_is_due: Notify::new(),
+            telemetry,
+        })
     }
 
     pub fn signal(&self) -> Signal {
@@ -95,13 +83,8 @@ impl Pipeline {
 
     /// Changes the processors. What they remember, and the spans that wait, carry over.
     pub fn set_chain(&self, chain: Arc<Chain>) {
-        if Arc::ptr_eq(&chain, &self.chain()) {
-            return;
-        }
         let mut live = self.live.lock();
-        let mut engine = Engine::new(&chain, now());
-        live.engine.snapshot().for_each(|record| engine.restore(&record));
-        live.engine = engine;
+        live.engine.adopt(&chain);
         *self.chain.write() = chain;
     }
 
@@ -109,21 +92,35 @@ impl Pipeline {
         *self.observer.write() = observer;
     }
 
-    pub(crate) fn stage(&self, export: &Export) -> Result<Staged, Refusal> {
-        let chain = self.chain();
-        let work = chain.read_signal(export.signal, export.body.clone(), export.max_depth)?;
-        let reservation = self.log.reserve(export.body.len()).map_err(|cause| {
-            self.checkpoint_is_due.notify_one();
-            busy(cause, work.items() as u64)
-        })?;
-        Ok(Staged { chain, work, reservation })
+    pub(crate) fn prepare(
+        &self,
+        chain: &Chain,
+        body: Bytes,
+        max_depth: MaxDepth,
+    ) -> Result<Prepared, DecodeError> {
+        let tally =
+            |spans| self.observer.read().as_ref().is_some_and(|observer| observer.wants_removed(spans));
+        chain.prepare(self.signal, body, max_depth, tally)
     }
 
-    pub(crate) fn commit(&self, Staged { chain, work, reservation }: Staged) -> Result<Committed, Refusal> {
-        let items = work.items() as u64;
-        let removed = self.tally(&work);
+    pub(crate) fn stage(&self, export: &Export) -> Result<Staged, Refusal> {
+        let chain = self.chain();
+        let prepared = self.prepare(&chain, export.body.clone(), export.max_depth)?;
+        let reservation = self.log.reserve(export.body.len()).map_err(|cause| {
+            self.upkeep_is_due.notify_one();
+            busy(cause, prepared.items() as u64)
+        })?;
+        Ok(Staged { chain, prepared, reservation })
+    }
+
+    pub(crate) fn commit(
+        &self,
+        Staged { chain, prepared, reservation }: Staged,
+    ) -> Result<Committed, Refusal> {
+        let items = prepared.items() as u64;
         let mut live = self.live().map_err(|cause| busy(cause, items))?;
-        let turn = live.engine.accept(&chain, work, now(), removed);
+        let now = live.clock.now();
+        let turn = live.engine.accept(&chain, prepared, now);
         // A repeat commits nothing, and so is answered only once its twin is safe.
         Ok(Committed {
             is_repeat: turn.is_repeat,
@@ -138,92 +135,37 @@ impl Pipeline {
     ) -> Result<(), Refusal> {
         let outcome = receipt.synced().await;
         if self.log.wants_checkpoint() {
-            self.checkpoint_is_due.notify_one();
+            self.upkeep_is_due.notify_one();
         }
         outcome.map_err(|cause| busy(cause, items))?;
-        self.count(is_repeat, items);
+        self.telemetry.count_request(is_repeat, items);
         Ok(())
-    }
-
-    pub(crate) fn count(&self, is_repeat: bool, items: u64) {
-        if is_repeat { &self.repeated } else { &self.received }.increment(items);
-    }
-
-    /// Where to note what `strip` removes from a request, if the observer wants to know.
-    pub(crate) fn tally(&self, work: &Work) -> Option<Removed> {
-        self.observer.read().as_ref()?.wants_removed(work.items()).then(Removed::default)
     }
 
     pub(crate) fn finish(&self, turn: Turn, chain: &Chain) -> Commit {
         let observer = self.observer.read().clone();
-        turn.finish(chain, observer.as_deref())
+        self.telemetry.count_released_early(turn.released_early);
+        let commit = turn.finish(chain, Some(&self.log), observer.as_deref());
+        self.telemetry.count_dropped(&commit.dropped);
+        commit
     }
 
-    /// Releases spans whose wait is over, and writes snapshots, until it is dropped.
-    pub async fn keep_up(self: Arc<Self>) {
-        loop {
-            let _ = tokio::time::timeout(TICK, self.checkpoint_is_due.notified()).await;
-            let (used, max) = self.log.usage();
-            self.used_bytes.set(used as f64);
-            self.max_bytes.set(max as f64);
-            if !self.log.is_failing() {
-                self.advance(Engine::tick);
-            }
-            if self.log.wants_checkpoint() && self.clone().checkpoint().await.is_none() {
-                tokio::time::sleep(TICK).await;
-            }
-        }
-    }
-
-    /// Releases every waiting span, for shutdown. If that fails they stay parked on disk.
-    pub async fn flush(&self) {
-        if let Some(receipt) = self.advance(Engine::flush) {
-            let _ = receipt.synced().await;
-        }
-    }
-
-    fn advance(&self, step: fn(&mut Engine, &Chain, Duration) -> Turn) -> Option<Receipt> {
-        let (mut live, chain) = (self.live().ok()?, self.chain());
-        let turn = step(&mut live.engine, &chain, now());
-        (!turn.is_empty()).then(|| self.append(live, turn, &chain, None))
-    }
-
-    fn append(
+    pub(crate) fn append(
         &self,
-        live: MutexGuard<Live>,
+        mut live: MutexGuard<Live>,
         turn: Turn,
         chain: &Chain,
         reservation: Option<Reservation>,
     ) -> Receipt {
         let ticket = self.log.ticket(live.epoch);
-        self.waiting.set(live.engine.waiting_spans() as f64);
+        self.telemetry.waiting.set(live.engine.waiting_spans() as f64);
+        live.engine.parking().shrink_cache(CACHED_BYTES, |id| self.log.is_parked(id));
         drop(live);
         let commit = self.finish(turn, chain);
         ticket.commit(commit.records, commit.items, reservation)
     }
 
-    /// `None` if the disk is still failing.
-    async fn checkpoint(self: Arc<Self>) -> Option<()> {
-        let pipeline = self.clone();
-        let take = move || {
-            let mut live = pipeline.live().ok()?;
-            let snapshot = pipeline.log.snapshot(live.engine.snapshot());
-            Some((snapshot, pipeline.log.ticket(live.epoch).commit(Vec::new(), 0, None)))
-        };
-        let (snapshot, receipt) = tokio::task::spawn_blocking(take).await.ok()??;
-        // The snapshot may be saved only once everything in it is known to be in the log.
-        let position = receipt.synced().await.ok()?;
-        let save = move || {
-            let was_failing = self.log.is_failing();
-            if let (Err(error), false) = (self.log.checkpoint(position, snapshot), was_failing) {
-                tracing::error!("cannot write the queue's snapshot: {error}; refusing requests until it can");
-            }
-            (!self.log.is_failing()).then_some(())
-        };
-        tokio::task::spawn_blocking(save).await.ok()?
-    }
-
-    fn live(&self) -> Result<MutexGuard<'_, Live>, Unavailable> {
+    pub(crate) fn live(&self) -> Result<MutexGuard<'_, Live>, Unavailable> {
         let mut live = self.live.lock();
         if live.epoch != self.log.epoch() {
             *live = replay(&self.chain(), &self.log).map_err(|error| Unavailable::Disk(error.to_string()))?;
@@ -233,9 +175,10 @@ impl Pipeline {
 }
 
 fn replay(chain: &Chain, log: &Log) -> io::Result<Live> {
-    let mut live = Live { engine: Engine::new(chain, now()), epoch: log.epoch() };
-    log.replay(|record| live.engine.restore(&record))?;
-    Ok(live)
+    let (mut engine, epoch) = (Engine::new(chain), log.epoch());
+    log.replay(|record| engine.restore(&record))?;
+    engine.finish_restoring(log.parked());
+    Ok(Live { clock: Clock::resuming(engine.now()), engine, epoch })
 }
 
 fn busy(cause: Unavailable, items: u64) -> Refusal {

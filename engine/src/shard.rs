@@ -13,11 +13,13 @@ use spanway_model::{Accepted, DecodeError, Mark, MaxDepth, Shard};
 use spanway_processors::Chain;
 use spanway_queue::{Kind, Receipt, Record};
 
-use crate::inlet::summary;
+use crate::fan_out::summary;
 use crate::{Commit, Engine, Pipeline, Turn};
 
 /// About as much as a receiver hands over between two questions about room.
 const ROOM: usize = 1 << 20;
+/// For each partition, by default. Its waiting spans are in memory, and part of its stored state.
+const MAX_WAITING: usize = 32 << 20;
 
 pub struct Lanes(Vec<Lane>);
 
@@ -37,15 +39,12 @@ struct Lane {
 
 impl Lanes {
     pub fn new<'a>(pipelines: impl Iterator<Item = &'a Arc<Pipeline>>) -> Self {
-        let lane = |pipeline: &Arc<Pipeline>| Lane {
-            // The partition's clock may be far behind, so nothing has expired until it says so.
-            engine: Engine::new(&pipeline.chain(), Duration::ZERO),
-            chain: pipeline.chain(),
-            pipeline: pipeline.clone(),
-            leaving: Commit::default(),
-            changes: Vec::new(),
-            has_news: false,
-            waiting: 0,
+        let lane = |pipeline: &Arc<Pipeline>| {
+            let chain = pipeline.chain();
+            let mut engine = Engine::new(&chain);
+            engine.set_max_waiting(chain.max_waiting().unwrap_or(MAX_WAITING));
+            let (leaving, changes) = Default::default();
+            Lane { pipeline: pipeline.clone(), chain, engine, leaving, changes, has_news: false, waiting: 0 }
         };
         Self(pipelines.map(lane).collect())
     }
@@ -69,6 +68,7 @@ impl Shard for Lanes {
             };
             let records = entries.iter().filter(|entry| entry.0 == *name).flat_map(|entry| &entry.1);
             records.for_each(|record| self.0[lane].engine.restore(record));
+            self.0[lane].engine.finish_restoring(Vec::new());
         }
     }
 
@@ -80,11 +80,10 @@ impl Shard for Lanes {
         let mut accepted = Accepted::default();
         // An invalid request fails in the first lane, before any has changed.
         for lane in &mut self.0 {
-            let work = lane.chain.read_signal(lane.pipeline.signal(), request.clone(), MaxDepth::HIGHEST)?;
-            accepted = summary(&work);
-            let removed = lane.pipeline.tally(&work);
-            let turn = lane.engine.accept(&lane.chain, work, now, removed);
-            lane.pipeline.count(turn.is_repeat, accepted.items);
+            let prepared = lane.pipeline.prepare(&lane.chain, request.clone(), MaxDepth::HIGHEST)?;
+            accepted = summary(&prepared);
+            let turn = lane.engine.accept(&lane.chain, prepared, now);
+            lane.pipeline.telemetry.count_request(turn.is_repeat, accepted.items);
             lane.keep(turn);
         }
         Ok(accepted)
@@ -100,7 +99,7 @@ impl Shard for Lanes {
             let mut records = std::mem::take(&mut lane.changes);
             if is_whole {
                 records.clear();
-                lane.engine.snapshot().for_each(|record| record.write(&mut records));
+                lane.engine.snapshot().iter().for_each(|record| record.write(&mut records));
             }
             if !records.is_empty() {
                 state.put_u8(lane.pipeline.name.len() as u8);
@@ -125,7 +124,7 @@ fn next_entry(state: &mut Bytes) -> Option<(Bytes, Vec<Record>)> {
 
 impl Lane {
     fn keep(&mut self, turn: Turn) {
-        let Commit { records, items } = self.pipeline.finish(turn, &self.chain);
+        let Commit { records, items, .. } = self.pipeline.finish(turn, &self.chain);
         self.has_news |= !records.is_empty();
         self.leaving.items += items;
         for record in records {
@@ -137,8 +136,13 @@ impl Lane {
     }
 
     fn advance(&mut self, now: Duration) -> bool {
-        let turn = self.engine.tick(&self.chain, now);
-        self.keep(turn);
+        loop {
+            let turn = self.engine.tick(&self.chain, now);
+            self.keep(turn);
+            if !self.engine.has_due() {
+                break;
+            }
+        }
         if self.leaving.items > 0 {
             self.commit();
         }
@@ -147,12 +151,13 @@ impl Lane {
     }
 
     fn commit(&mut self) -> Receipt {
-        let (Commit { records, items }, log) = (std::mem::take(&mut self.leaving), self.pipeline.log());
+        let (Commit { records, items, .. }, log) = (std::mem::take(&mut self.leaving), self.pipeline.log());
         log.ticket(log.epoch()).commit(records, items, None)
     }
 
     fn set_waiting(&mut self, waiting: u64) {
         self.pipeline
+            .telemetry
             .waiting
             .increment(waiting as f64 - std::mem::replace(&mut self.waiting, waiting) as f64);
     }

@@ -117,18 +117,16 @@ struct Host {
 
 impl Host {
     fn new(mode: Mode) -> Self {
-        let config = ChainConfig {
-            link: Some(LinkConfig { mode, ..LinkConfig::default() }),
-            usage: Some(Default::default()),
-            strip: Some(Default::default()),
-            ..ChainConfig::default()
-        };
+        let config = ChainConfig::default()
+            .with("link", LinkConfig { mode, ..LinkConfig::default() })
+            .with("usage", spanway_processors::UsageConfig::default())
+            .with("strip", spanway_processors::StripConfig::default());
         let (chain, now) = (Chain::new(&config).unwrap(), 20_000 * DAY);
-        Self { engine: Engine::new(&chain, now), chain, now, log: Vec::new(), output: Vec::new() }
+        Self { engine: Engine::new(&chain), chain, now, log: Vec::new(), output: Vec::new() }
     }
 
     fn commit(&mut self, turn: Turn) {
-        for record in turn.finish(&self.chain, None).records {
+        for record in turn.finish(&self.chain, None, None).records {
             if record.kind == Kind::Spans { self.output.extend(record.bytes) } else { self.log.push(record) }
         }
     }
@@ -136,8 +134,8 @@ impl Host {
     fn send(&mut self, spans: Vec<&Value>) {
         let json = json!({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).to_string();
         let body = to_protobuf(Signal::Traces, json.as_bytes(), MaxDepth::HIGHEST).unwrap();
-        let work = self.chain.read(body.into(), MaxDepth::HIGHEST).unwrap();
-        let turn = self.engine.accept(&self.chain, work, self.now, None);
+        let work = self.chain.prepare(Signal::Traces, body.into(), MaxDepth::HIGHEST, |_| false).unwrap();
+        let turn = self.engine.accept(&self.chain, work, self.now);
         self.commit(turn);
     }
 
@@ -149,10 +147,11 @@ impl Host {
 
     fn restart(&mut self, from_snapshot: bool) {
         if from_snapshot {
-            self.log = self.engine.snapshot().collect();
+            self.log = self.engine.snapshot();
         }
-        self.engine = Engine::new(&self.chain, self.now);
+        self.engine = Engine::new(&self.chain);
         self.log.iter().for_each(|record| self.engine.restore(record));
+        self.engine.finish_restoring(Vec::new());
     }
 
     fn finish(mut self) -> Batch {
@@ -235,8 +234,8 @@ fn an_open_run_is_remembered_for_seven_days_by_the_local_clock() {
         let (mut forest, mut host) = (Forest::default(), Host::new(Mode::Link));
         forest.grow(&mut Rng::with_seed(0), (99, 99), 0);
         host.send(vec![&forest.spans[&1]]);
-        host.pass(days * DAY);
         host.restart(false);
+        host.pass(days * DAY);
         host.send(vec![&forest.spans[&forest.last_id]]);
         assert_eq!(host.finish().span(1).attributes().has(Key::RunStatus), is_remembered);
     }

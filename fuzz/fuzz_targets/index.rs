@@ -7,26 +7,27 @@ use std::time::Duration;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
 use spanway_engine::Engine;
-use spanway_model::MaxDepth;
-use spanway_processors::{Chain, ChainConfig, LinkConfig, Mode};
+use spanway_model::{MaxDepth, Signal};
+use spanway_processors::{Chain, ChainConfig, ErrorTypeConfig, LinkConfig, Mode, StripConfig, UsageConfig};
 use spanway_queue::Kind;
 
 static CHAIN: LazyLock<Chain> = LazyLock::new(|| {
-    let config = ChainConfig {
-        link: Some(LinkConfig { mode: Mode::Merge, ..LinkConfig::default() }),
-        usage: Some(Default::default()),
-        error_type: Some(Default::default()),
-        strip: Some(Default::default()),
-        ..ChainConfig::default()
-    };
+    let config = ChainConfig::default()
+        .with("link", LinkConfig { mode: Mode::Merge, ..LinkConfig::default() })
+        .with("usage", UsageConfig::default())
+        .with("error_type", ErrorTypeConfig::default())
+        .with("strip", StripConfig::default());
     Chain::new(&config).unwrap()
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok(work) = CHAIN.read(bytes.to_vec().into(), MaxDepth::HIGHEST) else { return };
-    let (now, spans) = (Duration::from_secs(1 << 30), work.batch.len());
-    let mut engine = Engine::new(&CHAIN, now);
-    let commits = [engine.accept(&CHAIN, work, now, None), engine.flush(&CHAIN, now)].map(|turn| turn.finish(&CHAIN, None));
+    let Ok(prepared) = CHAIN.prepare(Signal::Traces, bytes.to_vec().into(), MaxDepth::HIGHEST, |_| false) else { return };
+    let (now, spans) = (Duration::from_secs(1 << 30), prepared.items());
+    let mut engine = Engine::new(&CHAIN);
+    let mut commits = vec![engine.accept(&CHAIN, prepared, now).finish(&CHAIN, None, None)];
+    while engine.has_waiting() {
+        commits.push(engine.flush(&CHAIN, now).finish(&CHAIN, None, None));
+    }
     assert_eq!(commits.iter().map(|commit| commit.items as usize).sum::<usize>(), spans);
     for record in commits.into_iter().flat_map(|commit| commit.records).filter(|record| record.kind == Kind::Spans) {
         ExportTraceServiceRequest::decode(record.bytes).unwrap();

@@ -12,8 +12,8 @@ mod value;
 mod wire;
 
 pub use batch::{
-    Attribute, Attributes, AttributesMut, Batch, Event, Handle, Item, Link, LogRecord, Rejected, Scope, Span,
-    SpanKind, SpanMut, rewrite,
+    Attribute, Attributes, AttributesMut, Batch, Event, Handle, Item, Link, LogRecord, PI_ROOT_NAME,
+    Rejected, Revision, Scope, Settlement, Span, SpanKind, SpanMut, rewrite,
 };
 pub use codec::{DecodeError, Holder, MaxDepth, Signal, items, json, repair};
 pub use consumer::{Accepted, Consumer, Export, Refusal};

@@ -1,5 +1,7 @@
 //! The terms in which a dialect is written.
 
+use serde::{Deserialize, Serialize};
+
 pub use self::Field::*;
 pub use self::When::*;
 
@@ -76,7 +78,7 @@ impl Rule {
 }
 
 /// What a span stands for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     #[default]
     Other,
@@ -92,7 +94,8 @@ pub enum Role {
     Prompt,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// The bits are stored, so none may change its meaning.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Traits(u32);
 
 impl Traits {
@@ -127,6 +130,8 @@ impl Traits {
     pub const NAMES_BY_PROMPT: Self = Self(1 << 13);
     /// Its name holds content, so `strip` rebuilds it, and nothing may be derived from it.
     pub const NAME_IS_CONTENT: Self = Self(1 << 14);
+    /// Its parent is marked remote even when it is in the same process.
+    pub const ALWAYS_REMOTE: Self = Self(1 << 15);
 
     pub const fn and(self, other: Self) -> Self {
         Self(self.0 | other.0)

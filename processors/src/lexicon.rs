@@ -3,6 +3,7 @@
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Anchored, Input, MatchKind, StartKind};
 use spanway_model::{Attribute, Term, Vocabulary};
 
+use crate::Declarations;
 use crate::dialect::{Content, Field, Keys, Rule, Shape, When};
 use crate::dialects::DIALECTS;
 
@@ -55,9 +56,9 @@ pub struct Ranked {
 }
 
 impl Lexicon {
-    /// `own_fields` are the user's spellings, which rank last so that a second pass reads what the
-    /// first one wrote.
-    pub fn new<'a>(own_fields: impl Iterator<Item = (Field, &'a str)>) -> anyhow::Result<Self> {
+    /// The user's spellings rank last, so that a second pass reads what the first one wrote.
+    pub fn new(declared: &Declarations) -> anyhow::Result<Self> {
+        let own_fields = declared.spellings.iter().map(|(field, key)| (*field, key.as_str()));
         let words = |keys: Keys| keys.split_whitespace();
         let content = DIALECTS.iter().flat_map(|dialect| dialect.content);
         let content = content.flat_map(|&(content, keys)| words(keys).map(move |key| (key, content)));
@@ -108,10 +109,11 @@ impl Lexicon {
                 }
             }
         }
+        declared.keys.iter().chain(&declared.labels).for_each(|key| _ = lexicon.add(key));
         Ok(lexicon)
     }
 
-    pub fn add(&mut self, key: &str) -> &mut Entry {
+    fn add(&mut self, key: &str) -> &mut Entry {
         let term = self.vocabulary.add(key);
         self.entries.resize_with(self.vocabulary.names().len(), Entry::default);
         self.entries.get_mut(term.index()).unwrap_or(&mut self.unknown)

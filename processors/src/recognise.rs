@@ -1,4 +1,4 @@
-//! The read stage's first step: what a span is, and where its fields are, in any dialect.
+//! The prepare stage's first step: what a span is, and where its fields are, in any dialect.
 
 use std::borrow::Cow;
 
@@ -6,6 +6,34 @@ use spanway_model::{Attribute, Attributes, Batch, Handle, Kind, Span, Value};
 
 use crate::dialect::{Field, Role, Traits, When};
 use crate::lexicon::{Dialects, Lexicon, Ranked};
+use crate::strip::NameJudge;
+
+/// Recognises the spans of one request.
+pub struct Recogniser<'a> {
+    lexicon: &'a Lexicon,
+    scopes: Vec<Identity>,
+    names: Option<NameJudge>,
+    /// Those of the span that was recognised last.
+    pub fields: Fields,
+}
+
+impl<'a> Recogniser<'a> {
+    pub fn new(lexicon: &'a Lexicon, batch: &Batch, checks_names: bool) -> Self {
+        let scopes = batch.scopes().map(|scope| Identity::of_scope(lexicon, scope.name())).collect();
+        Self { lexicon, scopes, names: checks_names.then(NameJudge::default), fields: Fields::default() }
+    }
+
+    #[inline]
+    pub fn recognise(&mut self, span: Span) -> Identity {
+        let (scope, name, is_root) =
+            (self.scopes[span.scope_index()], span.name_bytes(), span.parent().is_none());
+        let mut identity = scope.narrow(self.lexicon, span.attributes(), name, is_root, &mut self.fields);
+        if self.names.as_mut().is_some_and(|names| names.is_content(name, span, self.lexicon)) {
+            identity.traits = identity.traits.and(Traits::NAME_IS_CONTENT);
+        }
+        identity
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Identity {
@@ -38,18 +66,9 @@ impl Identity {
         identity
     }
 
-    /// Narrows a scope's identity to that of one of its spans, and finds that span's fields.
-    pub fn of_span(self, lexicon: &Lexicon, span: Span, fields: &mut Fields) -> Self {
-        self.narrow(lexicon, span.attributes(), span.name_bytes(), span.parent().is_none(), fields)
-    }
-
-    /// The same for a log record or a data point.
+    /// Narrows a scope's identity to that of a log record or a data point.
     pub fn of_item(self, lexicon: &Lexicon, attributes: Attributes, fields: &mut Fields) -> Self {
         self.narrow(lexicon, attributes, b"", false, fields)
-    }
-
-    pub fn with(self, traits: Traits) -> Self {
-        Self { traits: self.traits.and(traits), ..self }
     }
 
     #[inline]

@@ -18,14 +18,34 @@ pub struct Position {
 pub enum Kind {
     /// An OTLP request for the exporters.
     Spans = 1,
-    /// Spans that wait for something.
-    Parked = 2,
-    /// The end of a wait. What left follows in the same commit, as `Spans`.
-    Release = 3,
-    /// Changes to what the processors remember.
-    State = 4,
+    /// What format 1 has in place of `Parked`, `Release` and `State`. They are only read.
+    Format1Parked = 2,
+    Format1Release = 3,
+    Format1State = 4,
     /// The fingerprint of the policy that the commit's `Spans` were stripped under.
     Policy = 5,
+    /// Spans that wait. The log keeps the record, and reads it back by its id, until a `Release`.
+    Parked = 6,
+    /// The ids of `Parked` records whose spans have all been sent.
+    Release = 7,
+    /// Changes to what the processors remember.
+    State = 8,
+    /// In a snapshot: where the `Parked` records are.
+    Pins = 9,
+}
+
+impl Kind {
+    const ALL: [Self; 9] = [
+        Self::Spans,
+        Self::Format1Parked,
+        Self::Format1Release,
+        Self::Format1State,
+        Self::Policy,
+        Self::Parked,
+        Self::Release,
+        Self::State,
+        Self::Pins,
+    ];
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,8 +81,7 @@ impl Record {
     pub fn read_all(mut bytes: Bytes) -> Option<Vec<Self>> {
         let mut records = Vec::new();
         while let Ok(number) = bytes.try_get_u8() {
-            let kinds = [Kind::Spans, Kind::Parked, Kind::Release, Kind::State, Kind::Policy];
-            let kind = kinds.into_iter().find(|&kind| kind as u8 == number)?;
+            let kind = Kind::ALL.into_iter().find(|&kind| kind as u8 == number)?;
             let len = bytes.try_get_u32_le().ok()? as usize;
             records.push(Self { kind, bytes: (len <= bytes.len()).then(|| bytes.split_to(len))? });
         }
@@ -131,6 +150,15 @@ impl Frame {
             offset: self.start.offset + self.len(),
             items: self.start.items.saturating_add(self.items.into()),
         }
+    }
+
+    /// Each record, with the offset of its bytes in the log.
+    pub fn placed_records(&self) -> impl Iterator<Item = (u64, &Record)> {
+        self.records.iter().scan(self.start.offset + HEADER_LEN as u64, |next, record| {
+            let offset = *next + RECORD_HEADER_LEN as u64;
+            *next = offset + record.bytes.len() as u64;
+            Some((offset, record))
+        })
     }
 
     pub fn payloads(&self) -> impl Iterator<Item = Payload> {

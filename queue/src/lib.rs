@@ -5,7 +5,8 @@
 //! - Commits enter the log in the order of their tickets.
 //! - Once a write fails, every ticket of that epoch fails, so the log never holds a commit that
 //!   depends on a lost one.
-//! - A segment goes only when every cursor, and the snapshot, has passed its end.
+//! - A segment is deleted only when every cursor, and the snapshot, has passed its end, and no
+//!   waiting span is parked in it.
 //!
 //! `docs/storage.md` gives the format.
 
@@ -13,6 +14,7 @@ mod cursor;
 mod folder;
 mod frame;
 mod log;
+mod parked;
 mod reader;
 mod segment;
 mod shared;
@@ -24,6 +26,7 @@ mod writer;
 pub use self::cursor::MAX_LEASES;
 pub use self::frame::{Kind, Payload, Position, Record};
 pub use self::log::{Epoch, Log, Receipt, Reservation, Ticket, Unavailable};
+pub use self::parked::Parked;
 pub use self::reader::{Backlog, Chunk, Lease, Reader, Retention, Watcher};
 pub use self::snapshot::Snapshot;
 pub use self::store::{OpenError, Store};

@@ -8,6 +8,7 @@ use tokio::sync::{oneshot, watch};
 
 use crate::folder::Folder;
 use crate::frame::Frame;
+use crate::parked::Pins;
 use crate::shared::{Shared, State};
 use crate::writer::{Commit, Job, Writer};
 use crate::{Kind, Position, Record, Retention, Snapshot, snapshot};
@@ -108,19 +109,28 @@ impl Log {
         Ticket { slot, is_durable: self.is_durable() }
     }
 
-    /// Gives the snapshot's records, then those committed since, less the `Spans`.
+    /// Gives the snapshot's records, then those committed since, less any that hold spans or are
+    /// about [parked](Self::parked) ones. A reopened log deletes nothing before this.
     pub fn replay(&self, mut apply: impl FnMut(Record)) -> io::Result<()> {
         let Some(folder) = &self.shared.folder else { return Ok(()) };
         let snapshot = snapshot::load(folder)?.unwrap_or_default();
         let segments = self.shared.state.lock().segments.clone();
-        let from = snapshot.start.offset;
-        snapshot.records.into_iter().for_each(&mut apply);
+        let (from, mut pins) = (snapshot.start.offset, Pins::default());
+        let mut apply_frame = |frame: Frame| {
+            pins.apply(&frame);
+            let is_own = |kind| matches!(kind, Kind::Spans | Kind::Parked | Kind::Release | Kind::Pins);
+            frame.records.into_iter().filter(|record| !is_own(record.kind)).for_each(&mut apply);
+        };
+        apply_frame(snapshot);
         for segment in segments.into_iter().filter(|segment| segment.end > from) {
             let mut scan = segment.scan(folder, from)?;
             while let Some(frame) = scan.next_frame()? {
-                frame.records.into_iter().filter(|record| record.kind != Kind::Spans).for_each(&mut apply);
+                apply_frame(frame);
             }
         }
+        let mut state = self.shared.state.lock();
+        state.pins.get_or_insert(pins);
+        self.shared.release(&mut state);
         Ok(())
     }
 
@@ -133,7 +143,10 @@ impl Log {
 
     /// Writes out the state, for [`Self::checkpoint`]. There can be only one at a time.
     pub fn snapshot(&self, records: impl Iterator<Item = Record>) -> Snapshot {
-        Snapshot(self.shared.folder.as_ref().map(|folder| snapshot::write(folder, records)))
+        let mut next_id = 0;
+        let pins =
+            std::iter::from_fn(|| self.shared.state.lock().pins.as_ref()?.snapshot_piece(&mut next_id));
+        Snapshot(self.shared.folder.as_ref().map(|folder| snapshot::write(folder, records.chain(pins))))
     }
 
     /// Makes `snapshot` the state at `position`. After a failed write, success reopens the log.

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use crate::cursor::{self, Progress};
 use crate::folder::{Folder, Manifest};
 use crate::frame::Frame;
+use crate::parked::Pins;
 use crate::segment::Segment;
 use crate::writer::Job;
 use crate::{Epoch, Position, Retention, Unavailable};
@@ -47,6 +48,8 @@ pub struct State {
     pub snapshot_len: u64,
     /// A snapshot could not be written, so segments go without one to make room for it.
     pub snapshot_is_stuck: bool,
+    /// `None` in memory, and until the log has been replayed.
+    pub pins: Option<Pins>,
     pub reserved: u64,
     /// The room that a refused request needed, until that much has been free.
     pub refused: Option<u64>,
@@ -146,6 +149,9 @@ impl Shared {
         if let Some(active) = state.segments.back_mut() {
             active.end = state.head.offset;
         }
+        if let Some(pins) = &mut state.pins {
+            frames.iter().for_each(|frame| pins.apply(frame));
+        }
         state.cache.extend(frames);
         let head = state.head;
         let is_lagging = |hold: &&mut Hold| {
@@ -203,8 +209,11 @@ impl Shared {
         self.release(state);
     }
 
+    /// Everything from this offset on is needed to restore the state.
     fn snapshot_needs(&self, state: &State) -> u64 {
-        if self.folder.is_none() || state.snapshot_is_stuck { u64::MAX } else { state.snapshot_at }
+        let replayed_from = if state.snapshot_is_stuck { u64::MAX } else { state.snapshot_at };
+        let pinned = state.pins.as_ref().map_or(0, Pins::oldest_offset);
+        if self.folder.is_some() { replayed_from.min(pinned) } else { u64::MAX }
     }
 
     fn warn_of_budget(&self, state: &mut State) {

@@ -70,6 +70,7 @@ impl Store {
         }
         if let Some(folder) = &folder {
             folder.remove(ORPHAN_MARK);
+            state.pins = (state.head.offset == 0).then(Default::default);
             folder.open(&segment_name(state.head))?;
         }
         Log::start(pipeline, folder, state)

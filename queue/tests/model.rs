@@ -21,6 +21,7 @@ impl Queue {
     fn open(folder: &Path, retentions: &[Retention]) -> Self {
         let store = Store::open(folder).unwrap();
         let log = store.log("traces", BUDGET).unwrap();
+        log.replay(drop).unwrap();
         let readers =
             NAMES.iter().zip(retentions).map(|(name, kind)| log.reader(name, *kind).unwrap()).collect();
         log.retain_readers(&NAMES[..retentions.len()]);

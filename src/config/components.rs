@@ -1,20 +1,22 @@
-//! The component sections. Each type is one config struct and one match arm.
+//! The component sections. The types in them are listed in the [registry](super::registry).
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use spanway_exporters::otlp::{Connection, Protocol};
 use spanway_exporters::{DeliveryConfig, debug, file, kafka, laminar, langfuse};
 use spanway_model::Signal;
-use spanway_processors::{AmendConfig, DedupeConfig, ErrorTypeConfig, LinkConfig, StripConfig, UsageConfig};
+use spanway_processors::ProcessorConfig;
 use spanway_receivers::otlp;
 use spanway_settings::kafka::Cluster;
 use spanway_settings::{Credential, Duration, Endpoint, NoEffect, Secret, no_effect};
 
-use super::node::{Node, suggest};
+use super::node::Node;
+use super::registry::{self, ComponentType, Registry};
 
 pub struct Components {
     pub receivers: BTreeMap<String, ReceiverConfig>,
@@ -30,12 +32,7 @@ pub enum ReceiverConfig {
 
 #[derive(Clone)]
 pub enum Processor {
-    Dedupe(DedupeConfig),
-    Link(LinkConfig),
-    Usage(Box<UsageConfig>),
-    ErrorType(ErrorTypeConfig),
-    Strip(Box<StripConfig>),
-    Amend(AmendConfig),
+    InChain(Arc<dyn ProcessorConfig>),
     Batch(Batch),
     MemoryLimiter(MemoryLimiter),
 }
@@ -64,16 +61,14 @@ pub enum Extension {
 
 impl Components {
     pub fn read(
-        receivers: Node,
-        processors: Node,
-        exporters: Node,
-        extensions: Node,
+        [receivers, processors, exporters, extensions]: [Node; 4],
+        registry: &Registry,
     ) -> anyhow::Result<Self> {
         Ok(Self {
-            receivers: section(receivers, receiver)?,
-            processors: section(processors, processor)?,
-            exporters: section(exporters, exporter)?,
-            extensions: section(extensions, extension)?,
+            receivers: section(receivers, &registry.receivers)?,
+            processors: section(processors, &registry.processors)?,
+            exporters: section(exporters, &registry.exporters)?,
+            extensions: section(extensions, &registry.extensions)?,
         })
     }
 }
@@ -91,78 +86,12 @@ pub fn check_id(id: &str, path: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn section<T>(
-    mut node: Node,
-    read: fn(&str, Node) -> anyhow::Result<T>,
-) -> anyhow::Result<BTreeMap<String, T>> {
+fn section<T>(mut node: Node, types: &[ComponentType<T>]) -> anyhow::Result<BTreeMap<String, T>> {
     let component = |(id, node): (String, Node)| {
         check_id(&id, &node.path)?;
-        read(type_of(&id), node).map(|component| (id, component))
+        registry::read(types, type_of(&id), node).map(|component| (id, component))
     };
     node.entries()?.into_iter().map(component).collect()
-}
-
-fn unknown<T>(kind: &str, node: &Node, known: &str) -> anyhow::Result<T> {
-    bail!("{}: spanway has no such type{}", node.path, suggest(kind, known.split(' ')))
-}
-
-fn receiver(kind: &str, mut node: Node) -> anyhow::Result<ReceiverConfig> {
-    match kind {
-        "otlp" => node.parse().map(ReceiverConfig::Otlp),
-        "kafka" => {
-            let parts = (node.take()?, node.take()?);
-            node.finish().map(|()| ReceiverConfig::Kafka(parts.into()))
-        }
-        _ => unknown(kind, &node, "otlp kafka"),
-    }
-}
-
-fn processor(kind: &str, node: Node) -> anyhow::Result<Processor> {
-    Ok(match kind {
-        "dedupe" => Processor::Dedupe(node.parse()?),
-        "link" => Processor::Link(node.parse()?),
-        "usage" => Processor::Usage(node.parse()?),
-        "error_type" => Processor::ErrorType(node.parse()?),
-        "strip" => Processor::Strip(node.parse()?),
-        "attributes" => Processor::Amend(AmendConfig::Attributes(node.parse()?)),
-        "resource" => Processor::Amend(AmendConfig::Resource(node.parse()?)),
-        "batch" => Processor::Batch(node.parse()?),
-        "memory_limiter" => Processor::MemoryLimiter(node.parse()?),
-        _ => {
-            return unknown(
-                kind,
-                &node,
-                "dedupe link usage error_type strip attributes resource batch memory_limiter",
-            );
-        }
-    })
-}
-
-fn exporter(kind: &str, mut node: Node) -> anyhow::Result<ExporterConfig> {
-    let kind = match kind {
-        "otlp_http" | "otlphttp" => ExporterKind::Otlp(Protocol::Http, node.take()?),
-        "otlp_grpc" | "otlp" => ExporterKind::Otlp(Protocol::Grpc, node.take()?),
-        "laminar" => ExporterKind::Laminar(node.take()?, node.take()?),
-        "langfuse" => ExporterKind::Langfuse(node.take()?, node.take()?),
-        "kafka" => ExporterKind::Kafka(node.take()?, node.take()?),
-        "file" => ExporterKind::File(node.take()?),
-        "debug" => ExporterKind::Debug(node.take()?),
-        _ => return unknown(kind, &node, "laminar langfuse otlp_http otlp_grpc kafka file debug"),
-    };
-    let delivery = node.take()?;
-    node.finish().map(|()| ExporterConfig { kind, delivery })
-}
-
-fn extension(kind: &str, node: Node) -> anyhow::Result<Extension> {
-    let path = node.path.clone();
-    Ok(match kind {
-        "bearertokenauth" | "bearer_token_auth" => {
-            Extension::BearerToken(node.parse::<BearerToken>()?.credential().context(path)?)
-        }
-        "file_storage" => Extension::FileStorage(node.parse()?),
-        "health_check" => Extension::HealthCheck(node.parse()?),
-        _ => return unknown(kind, &node, "bearertokenauth file_storage health_check"),
-    })
 }
 
 impl ReceiverConfig {
@@ -186,6 +115,11 @@ impl ExporterConfig {
             return false;
         };
         cluster.brokers() == theirs.1.brokers() && theirs.0.topics(signal).contains(&own.topic(signal))
+    }
+
+    /// Whether its backend reads sessions and users from each span, and not from its trace.
+    pub fn needs_whole_traces(&self) -> bool {
+        matches!(self.kind, ExporterKind::Langfuse(..))
     }
 
     pub fn connection_mut(&mut self) -> Option<&mut Connection> {
@@ -241,7 +175,7 @@ impl Processor {
             Self::MemoryLimiter(limiter) => {
                 no_effect!(limiter; check_interval, limit_percentage, spike_limit_mib, spike_limit_percentage)
             }
-            _ => Vec::new(),
+            Self::InChain(_) => Vec::new(),
         }
     }
 }
@@ -261,7 +195,7 @@ pub struct BearerToken {
 }
 
 impl BearerToken {
-    fn credential(self) -> anyhow::Result<Credential> {
+    pub(super) fn credential(self) -> anyhow::Result<Credential> {
         let read = |path: &PathBuf| {
             std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
         };

@@ -6,11 +6,12 @@ use anyhow::{Context, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use spanway_model::Signal;
-use spanway_processors::{AmendConfig, ChainConfig};
+use spanway_processors::{ChainConfig, StripConfig};
 use spanway_settings::{ByteSize, Duration, present};
 
 use super::components::{Components, Processor, ReceiverConfig, check_id, type_of};
 use super::node::{Node, suggest};
+use super::registry::{self, Registry};
 
 /// A request's tables take about this many times its bytes, at worst.
 const MEMORY_PER_BYTE: u64 = 4;
@@ -42,7 +43,12 @@ pub struct PipelineConfig {
 }
 
 impl PipelineConfig {
-    pub(super) fn read(name: String, node: Node, components: &mut Components) -> anyhow::Result<Self> {
+    pub(super) fn read(
+        name: String,
+        node: Node,
+        components: &mut Components,
+        registry: &Registry,
+    ) -> anyhow::Result<Self> {
         let path = node.path.clone();
         check_id(&name, &path)?;
         let signal = Signal::ALL.into_iter().find(|signal| signal.name() == type_of(&name));
@@ -59,6 +65,7 @@ impl PipelineConfig {
             !reads_kafka || sources.iter().all(is_kafka),
             "{path}.receivers: kafka keeps a pipeline's queue in the broker, so give the others a pipeline of their own"
         );
+        let mut chain = ChainConfig::default();
         for (id, exporter) in
             exporters.iter().zip(defined(&path, "exporters", &exporters, &components.exporters)?)
         {
@@ -66,64 +73,56 @@ impl PipelineConfig {
                 !sources.iter().any(|source| exporter.feeds(source, signal)),
                 "exporters.{id}.{signal}.topic: this pipeline reads that topic too, so its spans would loop"
             );
+            chain
+                .needs_whole_traces
+                .extend(exporter.needs_whole_traces().then(|| format!("the exporter {id}")));
         }
         let processor_ids = processors.clone().unwrap_or_else(|| DEFAULT_PROCESSORS.map(Into::into).into());
         let processors = match processors {
             Some(ids) => {
                 defined(&path, "processors", &ids, &components.processors)?.into_iter().cloned().collect()
             }
-            None => default_processors(components),
+            None => default_processors(components, registry)?,
         };
         let mut pipeline = Self {
             name,
             signal,
             receivers,
             reads_kafka,
-            processor_ids,
-            chain: ChainConfig::default(),
+            processor_ids: processor_ids.clone(),
+            chain,
             exporters,
             batching: None,
         };
-        for processor in processors {
+        for (position, (id, processor)) in processor_ids.iter().zip(processors).enumerate() {
+            let may_repeat = match &processor {
+                Processor::InChain(config) => config.may_repeat(),
+                Processor::Batch(_) => false,
+                Processor::MemoryLimiter(_) => true,
+            };
             ensure!(
-                pipeline.add(processor, components),
+                may_repeat || processor_ids[..position].iter().all(|other| type_of(other) != type_of(id)),
                 "{path}.processors: two are of the same type; keep one"
             );
+            pipeline.add(id, processor, components).with_context(|| format!("{path}.processors"))?;
         }
-        if signal != Signal::Traces {
-            (pipeline.chain.link, pipeline.chain.usage, pipeline.chain.error_type) = (None, None, None);
-        }
-        let amends_points = signal == Signal::Metrics
-            && pipeline.chain.amend.iter().any(|own| matches!(own, AmendConfig::Attributes(_)));
         ensure!(
-            !amends_points,
-            "{path}.processors: attributes does not work on metrics; use resource, or strip.deny"
-        );
-        ensure!(
-            pipeline.chain.strip.is_some() || allow_content || signal == Signal::Metrics,
+            pipeline.chain.find::<StripConfig>().is_some() || allow_content || signal == Signal::Metrics,
             "{path}.processors: without strip, prompts would reach the exporters; add strip to the list, or set \
              allow_content: true on this pipeline"
         );
         Ok(pipeline)
     }
 
-    /// False if it has one of that type already.
-    fn add(&mut self, processor: Processor, components: &mut Components) -> bool {
-        let chain = &mut self.chain;
+    fn add(&mut self, id: &str, processor: Processor, components: &mut Components) -> anyhow::Result<()> {
         match processor {
-            Processor::Dedupe(config) => chain.dedupe.replace(config).is_none(),
-            Processor::Link(config) => chain.link.replace(config).is_none(),
-            Processor::Usage(config) => chain.usage.replace(*config).is_none(),
-            Processor::ErrorType(config) => chain.error_type.replace(config).is_none(),
-            Processor::Strip(config) => chain.strip.replace(*config).is_none(),
-            Processor::Amend(config) => {
-                chain.amend.push(config);
-                true
+            Processor::InChain(config) => {
+                self.chain.processors.extend(config.takes(self.signal)?.then(|| (id.to_owned(), config)));
             }
-            Processor::Batch(batch) => self
-                .batching
-                .replace((batch.timeout.unwrap_or(Duration::millis(200)), batch.send_batch_max_size))
-                .is_none(),
+            Processor::Batch(batch) => {
+                self.batching =
+                    Some((batch.timeout.unwrap_or(Duration::millis(200)), batch.send_batch_max_size));
+            }
             Processor::MemoryLimiter(limiter) => {
                 let own = components.receivers.iter_mut().filter(|(id, _)| self.receivers.contains(id));
                 for receiver in
@@ -132,23 +131,17 @@ impl PipelineConfig {
                     let limit = &mut receiver.limits.max_bytes_in_flight.0;
                     *limit = (ByteSize::mib(limiter.limit_mib).0 / MEMORY_PER_BYTE).min(*limit);
                 }
-                true
             }
         }
+        Ok(())
     }
 }
 
 /// The five, each with the settings that the file gives under its bare name, if any.
-fn default_processors(components: &Components) -> Vec<Processor> {
-    let defaults = [
-        Processor::Dedupe(Default::default()),
-        Processor::Link(Default::default()),
-        Processor::Usage(Default::default()),
-        Processor::ErrorType(Default::default()),
-        Processor::Strip(Default::default()),
-    ];
-    let configured = |(id, default)| components.processors.get(id).cloned().unwrap_or(default);
-    DEFAULT_PROCESSORS.into_iter().zip(defaults).map(configured).collect()
+fn default_processors(components: &Components, registry: &Registry) -> anyhow::Result<Vec<Processor>> {
+    let default = |id| registry::read(&registry.processors, id, Node::root(serde_yaml::Value::Null));
+    let configured = |id| components.processors.get(id).cloned().map_or_else(|| default(id), Ok);
+    DEFAULT_PROCESSORS.into_iter().map(configured).collect()
 }
 
 /// The components that a list names, from the top-level section of the same key.

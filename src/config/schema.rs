@@ -3,52 +3,20 @@
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
-use spanway_exporters::otlp::Connection;
-use spanway_exporters::{DeliveryConfig, debug, file, kafka, laminar, langfuse};
-use spanway_processors::{
-    AttributesConfig, DedupeConfig, ErrorTypeConfig, LinkConfig, ResourceConfig, StripConfig, UsageConfig,
-};
-use spanway_receivers::otlp;
-use spanway_settings::kafka::Cluster;
 
-use super::components::{Batch, BearerToken, FileStorage, HealthCheck, MemoryLimiter};
 use super::pipelines::Listing;
+use super::registry::{ComponentType, Registry};
 use super::service::{Disk, Service};
 
-pub fn schema() -> Value {
-    let exporter = |parts: &[Value]| merged(&[parts, &[of::<DeliveryConfig>()]].concat());
+pub fn schema(registry: &Registry) -> Value {
     let mut service = of::<Service>();
     service["properties"]["storage"] = json!({"anyOf": [{"const": "memory"}, of::<Disk>()]});
     service["properties"]["pipelines"] = section([("traces|logs|metrics", of::<Listing>())]);
     let sections = json!({
-        "receivers": section([
-            ("otlp", of::<otlp::Config>()),
-            ("kafka", merged(&[of::<spanway_receivers::kafka::Config>(), of::<Cluster>()])),
-        ]),
-        "processors": section([
-            ("dedupe", of::<DedupeConfig>()),
-            ("link", of::<LinkConfig>()),
-            ("usage", of::<UsageConfig>()),
-            ("error_type", of::<ErrorTypeConfig>()),
-            ("strip", of::<StripConfig>()),
-            ("attributes", of::<AttributesConfig>()),
-            ("resource", of::<ResourceConfig>()),
-            ("batch", of::<Batch>()),
-            ("memory_limiter", of::<MemoryLimiter>()),
-        ]),
-        "exporters": section([
-            ("otlp|otlp_grpc|otlphttp|otlp_http", exporter(&[of::<Connection>()])),
-            ("laminar", exporter(&[of::<laminar::Config>(), of::<Connection>()])),
-            ("langfuse", exporter(&[of::<langfuse::Config>(), of::<Connection>()])),
-            ("kafka", exporter(&[of::<kafka::Config>(), of::<Cluster>()])),
-            ("file", exporter(&[of::<file::Config>()])),
-            ("debug", exporter(&[of::<debug::Config>()])),
-        ]),
-        "extensions": section([
-            ("bearertokenauth|bearer_token_auth", of::<BearerToken>()),
-            ("file_storage", of::<FileStorage>()),
-            ("health_check", of::<HealthCheck>()),
-        ]),
+        "receivers": components(&registry.receivers),
+        "processors": components(&registry.processors),
+        "exporters": components(&registry.exporters),
+        "extensions": components(&registry.extensions),
         "service": service,
     });
     let mut schema = json!({
@@ -62,12 +30,12 @@ pub fn schema() -> Value {
     schema
 }
 
-fn of<T: JsonSchema>() -> Value {
+pub(super) fn of<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
     settings.into_generator().subschema_for::<T>().to_value()
 }
 
-fn merged(parts: &[Value]) -> Value {
+pub(super) fn merged(parts: &[Value]) -> Value {
     let properties: Map<_, _> = parts
         .iter()
         .filter_map(|part| part["properties"].as_object())
@@ -77,8 +45,12 @@ fn merged(parts: &[Value]) -> Value {
     json!({"type": "object", "properties": properties, "additionalProperties": false})
 }
 
+fn components<T>(types: &[ComponentType<T>]) -> Value {
+    section(types.iter().map(|own| (own.names, (own.schema)())))
+}
+
 /// A mapping of `type` or `type/name` ids.
-fn section<const N: usize>(types: [(&str, Value); N]) -> Value {
+fn section(types: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
     let patterns: Map<_, _> =
         types.into_iter().map(|(names, schema)| (format!("^({names})(/.+)?$"), schema)).collect();
     json!({"type": "object", "patternProperties": patterns, "additionalProperties": false})

@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use etcetera::BaseStrategy;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use spanway_console::{AdminConfig, Door};
+use spanway_console::{AdminConfig, Purpose};
 use spanway_receivers::otlp;
 use spanway_settings::{Auth, ByteSize, Duration, Endpoint, NoEffect, no_effect, present};
 
@@ -65,12 +65,16 @@ struct Nested {
     pipelines: serde_yaml::Value,
 }
 
-pub fn resolve(mut node: Node, mut components: Components) -> anyhow::Result<Config> {
+pub fn resolve(
+    mut node: Node,
+    mut components: Components,
+    registry: &super::Registry,
+) -> anyhow::Result<Config> {
     let (service, nested): (Service, Nested) = (node.take()?, node.take()?);
     let (storage, mut pipelines) =
         (node.child("storage", nested.storage), node.child("pipelines", nested.pipelines));
     node.finish()?;
-    let read = |(name, node)| PipelineConfig::read(name, node, &mut components);
+    let read = |(name, node)| PipelineConfig::read(name, node, &mut components, registry);
     let pipelines = pipelines.entries()?.into_iter().map(read).collect::<anyhow::Result<Vec<_>>>()?;
     ensure!(
         !pipelines.is_empty(),
@@ -84,18 +88,21 @@ pub fn resolve(mut node: Node, mut components: Components) -> anyhow::Result<Con
 
     let admin = service
         .admin
-        .map(|admin| ("service.admin.endpoint".to_owned(), admin.endpoint.clone(), Door::Admin(admin)));
+        .map(|admin| ("service.admin.endpoint".to_owned(), admin.endpoint.clone(), Purpose::Admin(admin)));
     let health_check = |id: &String| {
         let Extension::HealthCheck(check) = components.extensions.get(id)? else { return None };
         let endpoint = check.endpoint.clone().unwrap_or_else(|| Endpoint::new("localhost", 13133));
         Some((
             format!("extensions.{id}.endpoint"),
             endpoint,
-            Door::HealthCheck(check.path.clone().unwrap_or("/".into())),
+            Purpose::HealthCheck(check.path.clone().unwrap_or("/".into())),
         ))
     };
     Ok(Config {
-        doors: admin.into_iter().chain(service.extensions.iter().filter_map(health_check)).collect(),
+        admin_endpoints: admin
+            .into_iter()
+            .chain(service.extensions.iter().filter_map(health_check))
+            .collect(),
         storage: read_storage(storage, &service.extensions, &components)?,
         logs: service.telemetry.logs,
         drain_timeout: service.drain_timeout.unwrap_or(Duration::seconds(8)).0,

@@ -25,7 +25,7 @@ service:
 
 pub async fn run(stay: bool, workers: Handle) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
-    let service = Service::start(Plan::new(Config::parse(PIPELINE)?, &workers)?)?;
+    let service = Service::start(Plan::new(Config::parse(PIPELINE, &Default::default())?, &workers)?)?;
     let url = service.traces_url.trim_end_matches("/v1/traces").to_owned();
     writeln!(
         io::stdout(),

@@ -40,11 +40,16 @@ pub fn run(arguments: &Arguments, config: &Config) -> anyhow::Result<()> {
     let chain = build_chain(&pipeline.context("the configuration has no such traces pipeline")?.chain)?;
     // The clock stands still, so that the result does not depend on how long reading takes.
     let (now, tally) = (now(), Tally::default());
-    let (mut engine, mut out) = (Engine::new(&chain, now), BufWriter::with_capacity(1 << 16, io::stdout()));
+    let (mut engine, mut out) = (Engine::new(&chain), BufWriter::with_capacity(1 << 16, io::stdout()));
     let (mut traces, mut spans) = (Traces::new(Verbosity::Normal), 0);
+    let mut released_early = 0;
     let mut emit = |turn: Turn| {
-        for record in
-            turn.finish(&chain, Some(&tally)).records.into_iter().filter(|record| record.kind == Kind::Spans)
+        released_early += turn.released_early;
+        for record in turn
+            .finish(&chain, None, Some(&tally))
+            .records
+            .into_iter()
+            .filter(|record| record.kind == Kind::Spans)
         {
             if arguments.tree {
                 traces.add(&Batch::reopen(record.bytes)?, Instant::now());
@@ -60,12 +65,12 @@ pub fn run(arguments: &Arguments, config: &Config) -> anyhow::Result<()> {
         anyhow::Ok(())
     };
     let read = files::read(&arguments.files, Signal::Traces, |_, request| {
-        let work = chain.read(request, MaxDepth::HIGHEST)?;
-        if work.batch.rejected().spans > 0 {
-            tracing::warn!("{}", work.batch.rejected());
+        let prepared = chain.prepare(Signal::Traces, request, MaxDepth::HIGHEST, |_| arguments.removed)?;
+        if prepared.batch.rejected().spans > 0 {
+            tracing::warn!("{}", prepared.batch.rejected());
         }
-        spans += work.items();
-        let turn = engine.accept(&chain, work, now, arguments.removed.then(Removed::default));
+        spans += prepared.items();
+        let turn = engine.accept(&chain, prepared, now);
         if turn.is_repeat {
             tracing::warn!("dedupe skipped a request that repeats an earlier one");
         }
@@ -73,6 +78,14 @@ pub fn run(arguments: &Arguments, config: &Config) -> anyhow::Result<()> {
     });
     // What was read before a fault still comes out.
     emit(engine.flush(&chain, now))?;
+    while engine.has_waiting() {
+        emit(engine.flush(&chain, now))?;
+    }
+    if released_early > 0 {
+        tracing::warn!(
+            "{released_early} spans could not wait, and may lack their run or totals; raise link.max_memory"
+        );
+    }
     out.write_all(traces.take_ready(None).as_bytes())?;
     if arguments.removed {
         let removed = tally.0.lock();

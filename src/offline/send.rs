@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use spanway_exporters::otlp::{Connection, Otlp, Protocol};
 use spanway_exporters::{Delivery, DeliveryConfig, Exporter, Phase, Route};
 use spanway_model::{ContentPolicy, MaxDepth, Signal, items, repair};
-use spanway_processors::{Chain, ChainConfig};
+use spanway_processors::{Chain, ChainConfig, StripConfig};
 use spanway_queue::{Kind, Record, Retention, Store};
 use spanway_settings::{Duration, Secret};
 use tokio::runtime::Handle;
@@ -156,7 +156,10 @@ fn policy_for(
     let pipeline = candidates.into_iter().min_by_key(rank);
     let chain = &pipeline.with_context(|| format!("no {signal} pipeline sends there"))?.chain;
     // The keys that the operator's edits write are spared, but only where those edits wrote them.
-    let strip_alone = ChainConfig { strip: chain.strip.clone(), ..ChainConfig::default() };
+    let strip_alone = chain
+        .find::<StripConfig>()
+        .map(|strip| ChainConfig::default().with("strip", strip.clone()))
+        .unwrap_or_default();
     Chain::new(if folder.is_some() { chain } else { &strip_alone }).map(Some)
 }
 

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use spanway_processors::{Catalog, Chain, ChainConfig};
+use spanway_processors::{Catalog, Chain, ChainConfig, UsageConfig};
 use spanway_settings::ClientTls;
 
 const MAX_BYTES: usize = 64 << 20;
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);
 
 fn source(config: &ChainConfig) -> Option<&str> {
-    config.usage.as_ref()?.catalog.as_deref()
+    config.find::<UsageConfig>()?.catalog.as_deref()
 }
 
 fn is_url(source: &str) -> bool {
@@ -34,7 +34,7 @@ pub fn keep_fresh(
     before: &Chain,
 ) -> Option<impl Future<Output = ()> + use<>> {
     let (source, catalog) = (source(config)?.to_owned(), chain.catalog()?.clone());
-    let interval = config.usage.as_ref()?.catalog_refresh.0.max(Duration::from_millis(100));
+    let interval = config.find::<UsageConfig>()?.catalog_refresh.0.max(Duration::from_millis(100));
     if let Some(before) = before.catalog().filter(|_| is_url(&source)) {
         catalog.inherit(before);
     }

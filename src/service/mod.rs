@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use futures_util::future::join_all;
-use spanway_console::{Admin, Door, Wiring};
+use spanway_console::{Admin, Purpose, Wiring};
 use spanway_queue::{OpenError, Store};
 use spanway_receivers::kafka;
 use spanway_receivers::otlp::Listener;
@@ -68,8 +68,7 @@ pub async fn run(source: Source, config: Config, workers: Handle) -> anyhow::Res
 }
 
 async fn reload(service: &mut Service, source: &Source, workers: &Handle) {
-    // The user may have written the file since the start.
-    let source = if let Source::BuiltIn = source { Source::find(None) } else { source.clone() };
+    let source = source.find_again();
     match async { service.reload(Plan::new(source.load()?, workers)?).await }.await {
         Ok(()) => tracing::info!("reloaded {source}"),
         Err(error) => tracing::error!("cannot reload, so nothing has changed: {error:#}"),
@@ -87,7 +86,7 @@ pub struct Service {
     /// Where an OTLP/HTTP exporter on this machine should send traces.
     pub traces_url: String,
     pub console_url: Option<String>,
-    doors: Vec<(String, Endpoint, Door)>,
+    admin_endpoints: Vec<(String, Endpoint, Purpose)>,
     storage: Storage,
     drain_timeout: Duration,
     /// Last, so that the folder stays locked until the logs have closed.
@@ -96,18 +95,17 @@ pub struct Service {
 
 impl Service {
     pub fn start(plan: Plan) -> anyhow::Result<Self> {
-        let console = plan
-            .config
-            .doors
-            .iter()
-            .find_map(|(.., door)| if let Door::Admin(config) = door { Some(config) } else { None });
+        let console =
+            plan.config.admin_endpoints.iter().find_map(|(.., purpose)| {
+                if let Purpose::Admin(config) = purpose { Some(config) } else { None }
+            });
         let (admin, mut console_url) = (Admin::install(console)?, None);
         // Ports come first: a second copy on the same machine should hear of the port, then of the folder.
         let listeners = bind_receivers(&plan, &[])?;
-        for (key, endpoint, door) in &plan.config.doors {
+        for (key, endpoint, purpose) in &plan.config.admin_endpoints {
             let (sockets, bound) = endpoint.bind().map_err(|error| cannot_listen(key, endpoint, &error))?;
-            spanway_console::serve(&admin, door, sockets)?;
-            let offers = if let Door::Admin(_) = door {
+            spanway_console::serve(&admin, purpose, sockets)?;
+            let offers = if let Purpose::Admin(_) = purpose {
                 "the console, /metrics, /healthz and /readyz are"
             } else {
                 "readiness is"
@@ -115,7 +113,7 @@ impl Service {
             tracing::info!("{key}: http://{bound} is where {offers}");
             console_url.get_or_insert(format!("http://{bound}"));
         }
-        let Config { storage, doors, drain_timeout, .. } = &plan.config;
+        let Config { storage, admin_endpoints, drain_timeout, .. } = &plan.config;
         let mut service = Self {
             store: open_store(storage)?,
             listeners: Vec::new(),
@@ -125,7 +123,7 @@ impl Service {
             admin,
             console_url,
             traces_url: String::new(),
-            doors: doors.clone(),
+            admin_endpoints: admin_endpoints.clone(),
             storage: storage.clone(),
             drain_timeout: *drain_timeout,
         };
@@ -140,7 +138,7 @@ impl Service {
             "service.storage: moving it needs a restart"
         );
         ensure!(
-            plan.config.doors == self.doors,
+            plan.config.admin_endpoints == self.admin_endpoints,
             "service.admin and health_check: changing them needs a restart"
         );
         let is_on = |id: &&String| self.pipelines.values().any(|running| running.has_exporter(id));
@@ -229,18 +227,19 @@ impl Service {
         listeners.append(&mut self.listeners);
         for receiver in &plan.receivers {
             let own = plan.pipelines.iter().filter(|planned| planned.receivers.contains(&receiver.id));
-            receiver.inlet.set_pipelines(
+            receiver.fan_out.set_pipelines(
                 own.filter_map(|planned| Some(self.pipelines.get(&planned.name)?.pipeline())).collect(),
             );
-            for (key, door) in receiver.doors() {
-                let Some(position) = listeners.iter().position(|(_, endpoint, _)| *endpoint == door.endpoint)
+            for (key, config) in receiver.listeners() {
+                let Some(position) =
+                    listeners.iter().position(|(_, endpoint, _)| *endpoint == config.endpoint)
                 else {
                     continue;
                 };
                 let (_, endpoint, mut listener) = listeners.remove(position);
-                listener.start(door);
-                if self.listeners.is_empty() || door.protocol == "http" {
-                    self.traces_url = plan::base_url(door, listener.endpoint()) + "/v1/traces";
+                listener.start(config);
+                if self.listeners.is_empty() || config.protocol == "http" {
+                    self.traces_url = plan::base_url(config, listener.endpoint()) + "/v1/traces";
                 }
                 self.listeners.push((key, endpoint, listener));
             }
@@ -269,7 +268,7 @@ impl Service {
     fn watch(&self, plan: &Plan) {
         let mut traces: Vec<_> =
             plan.pipelines.iter().filter(|planned| planned.signal == spanway_model::Signal::Traces).collect();
-        traces.sort_by_key(|planned| (planned.config.usage.is_none(), planned.config.keeps_content()));
+        traces.sort_by_key(|planned| (planned.chain.catalog().is_none(), planned.config.keeps_content()));
         let mut watched: Vec<&String> = Vec::new();
         for planned in traces {
             let is_new = planned.receivers.iter().all(|id| !watched.contains(&id));
@@ -309,13 +308,14 @@ fn bind_receivers(
 ) -> anyhow::Result<Vec<(String, Endpoint, Listener)>> {
     let mut open: Vec<_> = open.iter().map(|(_, endpoint, _)| endpoint).collect();
     let mut bound = Vec::new();
-    for (key, door) in plan.receivers.iter().flat_map(plan::PlannedReceiver::doors) {
-        if let Some(position) = open.iter().position(|endpoint| **endpoint == door.endpoint) {
+    for (key, config) in plan.receivers.iter().flat_map(plan::PlannedReceiver::listeners) {
+        if let Some(position) = open.iter().position(|endpoint| **endpoint == config.endpoint) {
             open.swap_remove(position);
             continue;
         }
-        let listener = Listener::bind(door).map_err(|error| cannot_listen(&key, &door.endpoint, &error))?;
-        bound.push((key, door.endpoint.clone(), listener));
+        let listener =
+            Listener::bind(config).map_err(|error| cannot_listen(&key, &config.endpoint, &error))?;
+        bound.push((key, config.endpoint.clone(), listener));
     }
     Ok(bound)
 }

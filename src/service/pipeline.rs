@@ -42,7 +42,8 @@ fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> A
 impl Running {
     pub fn open(planned: &PlannedPipeline, store: &Store) -> io::Result<Self> {
         let memory = Store::memory();
-        let log = if planned.reads_kafka { &memory } else { store }.log(&planned.name, READ_AHEAD_BYTES)?;
+        // No limit until its share is known, or upkeep could release waiting spans to meet a wrong one.
+        let log = if planned.reads_kafka { &memory } else { store }.log(&planned.name, u64::MAX)?;
         let open_reader = |own: &PlannedExporter| Ok((own.id.clone(), log.reader(&own.id, own.retention)?));
         let readers = planned.exporters.iter().map(open_reader).collect::<io::Result<_>>()?;
         let pipeline = Arc::new(Pipeline::open(&planned.name, planned.signal, planned.chain.clone(), log)?);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use spanway_engine::Inlet;
+use spanway_engine::FanOut;
 use spanway_exporters::debug::Debug;
 use spanway_exporters::file::FileExporter;
 use spanway_exporters::otlp::Otlp;
@@ -13,7 +13,7 @@ use spanway_model::{ContentPolicy, Signal};
 use spanway_processors::{Chain, ChainConfig};
 use spanway_queue::Retention;
 use spanway_receivers::kafka;
-use spanway_receivers::otlp::{self, Door};
+use spanway_receivers::otlp::{self, ListenerConfig};
 use spanway_settings::Endpoint;
 use tokio::runtime::Handle;
 
@@ -30,7 +30,7 @@ pub struct Plan {
 
 pub struct PlannedReceiver {
     pub id: String,
-    pub inlet: Inlet,
+    pub fan_out: FanOut,
     receiver: Receiver,
 }
 
@@ -61,9 +61,11 @@ pub struct PlannedExporter {
 
 impl PlannedReceiver {
     /// Each port, with the key that sets its endpoint.
-    pub fn doors(&self) -> impl Iterator<Item = (String, &Door)> {
+    pub fn listeners(&self) -> impl Iterator<Item = (String, &ListenerConfig)> {
         let ports = if let Receiver::Otlp(receiver) = &self.receiver { &receiver.ports[..] } else { &[] };
-        ports.iter().map(|door| (format!("receivers.{}.protocols.{}.endpoint", self.id, door.protocol), door))
+        ports.iter().map(|listener| {
+            (format!("receivers.{}.protocols.{}.endpoint", self.id, listener.protocol), listener)
+        })
     }
 
     pub fn kafka(&self) -> Option<&kafka::Receiver> {
@@ -75,19 +77,19 @@ impl Plan {
     pub fn new(mut config: Config, workers: &Handle) -> anyhow::Result<Self> {
         let mut receivers = Vec::new();
         for (id, own) in &config.receivers {
-            let inlet = Inlet::default();
+            let fan_out = FanOut::default();
             let pipelines = config.pipelines.iter().filter(|pipeline| pipeline.receivers.contains(id));
             let signals: Vec<_> = pipelines.map(|pipeline| pipeline.signal).collect();
             let receiver = match own {
                 ReceiverConfig::Otlp(own) => {
-                    otlp::Receiver::new(id, own, inlet.consumer(), workers).map(Receiver::Otlp)
+                    otlp::Receiver::new(id, own, fan_out.consumer(), workers).map(Receiver::Otlp)
                 }
                 ReceiverConfig::Kafka(own) => {
-                    kafka::Receiver::new(id, &own.0, &own.1, &signals, &inlet.shards()).map(Receiver::Kafka)
+                    kafka::Receiver::new(id, &own.0, &own.1, &signals, &fan_out.shards()).map(Receiver::Kafka)
                 }
             };
             let receiver = receiver.with_context(|| format!("receivers.{id}"))?;
-            receivers.push(PlannedReceiver { id: id.clone(), inlet, receiver });
+            receivers.push(PlannedReceiver { id: id.clone(), fan_out, receiver });
         }
         let (mut exporters, mut keyless) = (Vec::new(), Vec::new());
         for (id, own) in &config.exporters {
@@ -166,9 +168,9 @@ impl Plan {
     fn check_for_loops(&self) -> anyhow::Result<()> {
         let target = |exporter: &PlannedExporter| {
             let server = exporter.exporter.server()?;
-            self.receivers
-                .iter()
-                .find(|receiver| receiver.doors().any(|(_, door)| door.endpoint.is_reached_by(&server)))
+            self.receivers.iter().find(|receiver| {
+                receiver.listeners().any(|(_, listener)| listener.endpoint.is_reached_by(&server))
+            })
         };
         for (pipeline, exporter) in
             self.pipelines.iter().flat_map(|own| own.exporters.iter().map(move |to| (own, to)))
@@ -222,18 +224,19 @@ impl Plan {
                     exporter.destination()
                 ));
             }
+            lines.extend(pipeline.chain.describe_hold().map(|hold| format!("{}: {hold}", pipeline.name)));
             if pipeline.exporters.is_empty() {
                 lines.push(format!("{} -> nowhere: all its exporters are off", pipeline.name));
             }
         }
-        for (receiver, (_, door)) in
-            self.receivers.iter().flat_map(|own| own.doors().map(move |door| (own, door)))
+        for (receiver, (_, listener)) in
+            self.receivers.iter().flat_map(|own| own.listeners().map(move |listener| (own, listener)))
         {
             let (endpoint, path) = (
-                bound(&door.endpoint),
-                if door.protocol == "http" { Signal::Traces.http_path() } else { "" },
+                bound(&listener.endpoint),
+                if listener.protocol == "http" { Signal::Traces.http_path() } else { "" },
             );
-            let (id, protocol, url) = (&receiver.id, door.protocol, base_url(door, &endpoint));
+            let (id, protocol, url) = (&receiver.id, listener.protocol, base_url(listener, &endpoint));
             lines.push(format!(
                 "{id} receives {protocol} on {endpoint}: OTEL_EXPORTER_OTLP_TRACES_ENDPOINT={url}{path}"
             ));
@@ -245,9 +248,9 @@ impl Plan {
 }
 
 /// A port as senders on this machine address it.
-pub fn base_url(door: &Door, endpoint: &Endpoint) -> String {
+pub fn base_url(listener: &ListenerConfig, endpoint: &Endpoint) -> String {
     let host = if ["0.0.0.0", "::"].contains(&endpoint.host()) { "localhost" } else { endpoint.host() };
-    format!("http{}://{}", if door.uses_tls() { "s" } else { "" }, Endpoint::new(host, endpoint.port()))
+    format!("http{}://{}", if listener.uses_tls() { "s" } else { "" }, Endpoint::new(host, endpoint.port()))
 }
 
 /// `None` if it is off.

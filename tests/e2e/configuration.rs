@@ -170,7 +170,10 @@ fn every_yaml_block_in_the_docs_is_valid() {
         .into_iter()
         .flat_map(|folder| fs::read_dir(root.join(folder)).into_iter().flatten());
     let mut checked = 0;
-    for path in files.map(|entry| entry.unwrap().path()).chain([root.join("README.md")]) {
+    let files = files
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_none_or(|ending| ending != "rs"));
+    for path in files.chain([root.join("README.md")]) {
         let text = fs::read_to_string(&path).unwrap_or_default();
         let fenced = text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
         for block in fenced.chain(path.extension().is_some_and(|ending| ending == "yaml").then_some(&*text)) {

@@ -170,9 +170,7 @@ fn each_frameworks_runs_add_up_to_the_calls_inside_them() {
             runs,
             "{name}"
         );
-        if name != "nested-langgraph-openinference" {
-            assert_close(got.total("spanway.run.cost_usd"), got.total(COST));
-        }
+        assert_close(got.total("spanway.run.cost_usd"), got.total(COST));
     }
 }
 
@@ -192,10 +190,15 @@ fn vercel_5_counts_are_completed_from_the_providers_own_usage() {
 fn a_second_pass_changes_nothing() {
     for name in ["pi-durable-raw", "laminar-pi-extension", "vercel-ai-5", "langfuse"] {
         let settings = "usage: {multiplier: 0.5, exclusive_input: lmnr.tracer}";
-        let once = through(settings, &Case::named(name).requests());
+        let once = through(settings, &[joined(Case::named(name).requests())]);
         let twice = through(settings, &[Request { resource_spans: once.groups.clone() }]);
         for span in once.iter() {
-            assert_eq!(object(&twice.by_id(span.id()).attributes), object(&span.attributes), "{name}");
+            let (first, second) = (object(&span.attributes), object(&twice.by_id(span.id()).attributes));
+            for key in
+                [&first, &second].into_iter().flat_map(|attributes| attributes.as_object().unwrap().keys())
+            {
+                assert_eq!(second[key], first[key], "{name}: {key} of {}", span.name);
+            }
         }
     }
 }

@@ -171,7 +171,7 @@ fn nested_agents_are_one_run_under_the_caller_however_they_are_split() {
             json!(keys.map(|key| got.by_id(4).get(key))),
             json!([10, 1, "error", "0000000000000005", "s"])
         );
-        assert!(got.by_id(2).get("spanway.run.id").is_null());
+        assert!(got.by_id(2).get("spanway.run.status").is_null());
     }
 }
 

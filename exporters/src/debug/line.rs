@@ -14,7 +14,7 @@ pub struct Line {
     pub end: u64,
     pub usage: Option<Usage>,
     pub failure: Option<String>,
-    /// One of Pi's bookkeeping phases, which nest deeper with every turn and say little.
+    /// A bookkeeping phase. Those nest deeper with every turn, and say little.
     pub is_plumbing: bool,
     /// Set on the root of a run.
     pub run: Option<Box<Run>>,
@@ -57,7 +57,7 @@ impl Line {
             start: span.start(),
             end: span.end(),
             usage: (usage.input + usage.output > 0 || cost.is_some_and(|cost| cost > 0.0)).then_some(usage),
-            is_plumbing: !is_detailed && span.attributes().has(Key::PiTask) && !is_tool && failure.is_none(),
+            is_plumbing: !is_detailed && span.task_phase().is_some() && !is_tool && failure.is_none(),
             failure,
             run: span.is_run_root().then(|| Run::of(span)),
             attributes: span.attributes().iter().filter(|_| is_detailed).map(attribute).collect(),

@@ -38,7 +38,7 @@ impl Traces {
 
     pub fn add(&mut self, batch: &Batch, now: Instant) {
         for span in batch.spans() {
-            let (line, is_submit) = (Line::of(span, self.verbosity), span.name() == "pi.durable.submit");
+            let (line, is_submit) = (Line::of(span, self.verbosity), span.admits_run());
             if let Some((run, status)) = span.run_id().zip(span.text(Key::RunStatus)) {
                 self.statuses.put(run, printable(status));
             }
@@ -47,8 +47,8 @@ impl Traces {
             }
             let new = || Trace { lines: Vec::new(), has_ended: false, touched: now };
             let trace = self.open.get_or_insert_mut(span.context().trace, new);
-            // Pi Durable's root ends first; its run ends with the phase that settles a submission.
-            let settles = span.events_named("pi.durable.submission").next().is_some() && !is_submit;
+            // A root that admits a run ends first, and the run ends when it is settled.
+            let settles = span.settlements().next().is_some() && !is_submit;
             let ends_run = line.run.is_some() && span.attributes().has(Key::RunStatus);
             trace.has_ended |=
                 settles || ends_run || (line.parent.is_none() && (!is_submit || span.failed()));

@@ -75,7 +75,7 @@ impl Job {
             successes_seen: successes,
             rejections_left: PROBES,
             has_evidence: false,
-            has_delivered: false,
+            is_singled_out: false,
             is_narrowing: false,
             has_waited: false,
         };
@@ -109,7 +109,8 @@ struct Search<'a, 'l> {
     rejections_left: u32,
     /// Some request has passed since the job began.
     has_evidence: bool,
-    has_delivered: bool,
+    /// Some request has passed since this chunk was rejected.
+    is_singled_out: bool,
     /// The backend has rejected something other than a size.
     is_narrowing: bool,
     has_waited: bool,
@@ -122,6 +123,7 @@ impl Search<'_, '_> {
             let successes = self.delivery.evidence.successes();
             if std::mem::replace(&mut self.successes_seen, successes) < successes {
                 (self.has_evidence, self.rejections_left) = (true, NARROWING_STEPS);
+                self.is_singled_out |= self.is_narrowing;
                 backoff.reset();
             }
             if self.is_parallel() {
@@ -170,7 +172,6 @@ impl Search<'_, '_> {
                 self.pending.settle(rejected, Outcome::Dropped("rejected"));
                 self.pending.settle(items - rejected, Outcome::Delivered);
                 self.delivery.note_success(&partial);
-                self.has_delivered = true;
                 return;
             }
             Some(Err(_)) if self.delivery.is_halting() => return self.parts.push_front(part),
@@ -249,8 +250,11 @@ impl Search<'_, '_> {
         if !self.parts.is_empty() {
             return;
         }
-        if self.has_delivered && self.suspects.len() <= NARROWING_STEPS as usize {
-            // The rest of the chunk has passed, which is evidence enough when no more is coming.
+        if self.is_singled_out
+            && !self.delivery.evidence.rejects_everything()
+            && self.suspects.len() <= NARROWING_STEPS as usize
+        {
+            // That is evidence enough when no other request is coming.
             self.suspects.iter_mut().for_each(|suspect| suspect.successes = 0);
         } else {
             self.parts.extend(self.suspects.pop_front().map(|suspect| suspect.part));

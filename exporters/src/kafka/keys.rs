@@ -36,7 +36,7 @@ impl Keys {
         for (span, actor) in batch.spans().zip(&actors).filter_map(|(span, actor)| Some((span, (*actor)?))) {
             // A trace keeps the key that its first spans got, or another framework's run inside an
             // action would be split. A Pi run is its actor's whatever came first.
-            let is_run = span.name_bytes().starts_with(b"pi.durable.");
+            let is_run = span.is_durable();
             let first = traces.entry(span.context().trace).or_insert((actor, is_run));
             first.1 |= is_run;
         }

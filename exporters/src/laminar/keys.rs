@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use lru::LruCache;
 use parking_lot::Mutex;
-use spanway_model::{ArrayBuf, Batch, Key, Span, SpanId, SpanMut, TraceId};
+use spanway_model::{ArrayBuf, Batch, Key, PI_ROOT_NAME, Span, SpanId, SpanMut, TraceId};
 
 use super::settings::Settings;
 
 const REMEMBERED_TRACES: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
 const MAX_REMEMBERED_LEN: usize = 256;
-const PI_ROOT: &str = "pi.durable.submit";
 /// Stands for a caller whose span has not come.
 const PLACEHOLDER: &str = "caller";
 
@@ -137,11 +136,14 @@ fn write_type(span: &mut SpanMut) {
 fn write_path(span: &mut SpanMut, trace_name: Option<&str>) {
     let view = span.view();
     let is_moved = view.attributes().has(Key::RunTraceId);
-    let in_pi_run = view.attributes().has(Key::RunId) && view.text(Key::Operation) != Some("invoke_agent");
+    let is_in_actor =
+        view.is_durable() || view.attributes().has(Key::ActorId) || view.name().starts_with("pi.");
+    let in_pi_run =
+        is_in_actor && view.attributes().has(Key::RunId) && view.text(Key::Operation) != Some("invoke_agent");
     if view.attributes().has(Key::LaminarPath) {
         return;
     }
-    let root = trace_name.or(is_moved.then_some(PLACEHOLDER)).or(in_pi_run.then_some(PI_ROOT));
+    let root = trace_name.or(is_moved.then_some(PLACEHOLDER)).or(in_pi_run.then_some(PI_ROOT_NAME));
     let (Some(parent), Some(root)) = (view.parent(), root) else {
         let path = view.parent().is_none().then(|| ArrayBuf::from_iter([shown_name(view)]));
         return path.into_iter().for_each(|path| span.set(Key::LaminarPath, path.value()));
@@ -158,10 +160,7 @@ fn write_path(span: &mut SpanMut, trace_name: Option<&str>) {
 /// Laminar knows a failure only by an `exception` event.
 fn write_failure(span: &mut SpanMut) {
     let view = span.view();
-    let mut settled = view.events_named("pi.durable.submission");
-    let is_unanswered =
-        settled.any(|event| event.attributes().text(Key::PiSubmissionStatus) == Some("unanswered"));
-    drop(settled);
+    let is_unanswered = view.settlements().any(|settled| settled.status == Some("unanswered"));
     if !view.failed() && !is_unanswered {
         return;
     }
@@ -179,7 +178,9 @@ fn write_run_metadata(span: &mut SpanMut) {
     if !view.is_run_root() {
         return;
     }
-    let service = view.resource().find(Key::ServiceName).map(|name| name.handle());
+    let service =
+        view.resource().find(Key::ServiceName).filter(|name| name.payload().len() <= MAX_REMEMBERED_LEN);
+    let service = service.map(|name| name.handle());
     let caller = view.caller();
     let mut attributes = span.attributes();
     if let Some(caller) = caller {

@@ -9,6 +9,10 @@ use crate::{Key, Kind, Term, Value, Vocabulary};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Handle(pub(super) AttributeRow);
 
+/// A moment in the editing of a batch.
+#[derive(Clone, Copy)]
+pub struct Revision(pub(super) u32);
+
 #[derive(Clone, Copy)]
 pub struct Attribute<'a> {
     pub(super) store: &'a Store,
@@ -50,6 +54,12 @@ impl<'a> Attribute<'a> {
     #[inline]
     pub fn payload(self) -> &'a [u8] {
         self.store.bytes(self.row.payload())
+    }
+
+    /// Whether it was set after `revision`.
+    #[inline]
+    pub fn is_newer_than(self, revision: Revision) -> bool {
+        self.row.field.start >= revision.0
     }
 
     #[inline]

@@ -25,6 +25,19 @@ pub fn request(batch: &Batch, indices: impl IntoIterator<Item = usize>) -> Vec<u
     out
 }
 
+pub fn span_len(batch: &Batch, row: &SpanRow) -> usize {
+    let mut size = Size(0);
+    span(&mut size, batch, row);
+    size.0
+}
+
+pub fn head_len(batch: &Batch, row: &ScopeRow) -> usize {
+    let (mut size, own) = (Size(0), &batch.resources[row.resource as usize]);
+    resource(&mut size, &batch.store, own);
+    scope(&mut size, &batch.store, row);
+    size.0 + own.schema_url.len as usize + row.schema_url.len as usize
+}
+
 /// Writes a nested message, whose body is an expression that writes to `$sink`.
 macro_rules! nested {
     ($sink:ident, $tag:expr, $body:expr) => {{

@@ -6,6 +6,7 @@
 mod attributes;
 mod encode;
 mod index;
+mod pi;
 mod rewrite;
 mod rows;
 mod run;
@@ -16,7 +17,8 @@ use std::fmt;
 
 use bytes::Bytes;
 
-pub use self::attributes::{Attribute, Attributes, AttributesMut, Handle};
+pub use self::attributes::{Attribute, Attributes, AttributesMut, Handle, Revision};
+pub use self::pi::{PI_ROOT_NAME, Settlement};
 pub use self::rewrite::{Item, LogRecord, rewrite};
 use self::rows::{EventRow, LinkRow, ResourceRow, ScopeRow, SpanRow, tags};
 pub use self::span::{Event, Link, Span, SpanKind, SpanMut};
@@ -105,6 +107,10 @@ impl Batch {
         Attribute { store: &self.store, row: handle.0 }
     }
 
+    pub fn revision(&self) -> Revision {
+        Revision(self.store.end())
+    }
+
     pub fn resources(&self) -> impl ExactSizeIterator<Item = Attributes<'_>> {
         self.resources.iter().map(|row| self.store.attributes(row.attributes))
     }
@@ -148,6 +154,11 @@ impl<'a> Scope<'a> {
 
     pub fn attributes(self) -> Attributes<'a> {
         self.batch.store.attributes(self.row.attributes)
+    }
+
+    /// The bytes that it and its resource take in a request, without any span.
+    pub fn encoded_len(self) -> usize {
+        encode::head_len(self.batch, self.row)
     }
 
     /// The position of its resource in [`Batch::resources`].

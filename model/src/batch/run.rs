@@ -19,9 +19,9 @@ impl Span<'_> {
 
     /// What to call it for people. Many emitters give all their tools, or all their calls, one name.
     pub fn label(self) -> String {
-        let label = match (self.text(Key::Operation), self.text(Key::PiTask), self.text(Key::RequestModel)) {
+        let label = match (self.text(Key::Operation), self.task_phase(), self.text(Key::RequestModel)) {
             (Some("execute_tool"), ..) => format!("tool {}", self.text(Key::ToolName).unwrap_or(self.name())),
-            (_, Some(task), _) => format!("{task} {}", self.text(Key::PiPhase).unwrap_or_default()),
+            (_, Some((task, phase)), _) => format!("{task} {phase}"),
             (Some(operation @ ("chat" | "embeddings")), _, Some(model)) => format!("{operation} {model}"),
             _ => self.name().to_owned(),
         };

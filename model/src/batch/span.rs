@@ -98,6 +98,10 @@ impl<'a> Span<'a> {
         rows.map(|row| Link { context: row.context, is_remote: row.flags & REMOTE != 0 })
     }
 
+    pub fn encoded_len(self) -> usize {
+        super::encode::span_len(self.batch, self.row)
+    }
+
     /// The position of its scope in [`Batch::scopes`].
     #[inline]
     pub fn scope_index(self) -> usize {

@@ -7,7 +7,7 @@ pub const DIALECT: Dialect = Dialect {
     rules: &[
         when(ScopeStarts("logfire.stdlib.logging")).with(Traits::LOG_LINE),
         when(ScopeStarts("logfire")).with(Traits::RECORDS_ARGUMENTS),
-        when(Has("logfire.span_type")).with(Traits::RECORDS_ARGUMENTS),
+        when(Has("logfire.span_type")).with(Traits::RECORDS_ARGUMENTS).with(Traits::ALWAYS_REMOTE),
         when(Has("logfire.msg_template")).with(Traits::RECORDS_ARGUMENTS),
     ],
     fields: &[(UsageJson, "gen_ai.usage.raw")],

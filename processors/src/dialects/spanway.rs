@@ -14,7 +14,8 @@ pub const DIALECT: Dialect = Dialect {
             spanway.caller.span_id spanway.run.id spanway.run.trace_id spanway.run.status"),
         (Shape::Number, "spanway.usage.input_adjusted spanway.caller.inferred spanway.run.cost_usd
             spanway.run.input_tokens spanway.run.output_tokens spanway.run.model_calls
-            spanway.run.unpriced_calls spanway.run.tool_calls spanway.run.duration_ms"),
+            spanway.run.unpriced_calls spanway.run.tool_calls spanway.run.duration_ms
+            spanway.run.total_cost_usd spanway.copy.cost_usd spanway.copy.input_tokens spanway.copy.output_tokens"),
     ],
     usage_prefixes: "spanway.cost. spanway.usage.input_adjusted",
     ..Dialect::EMPTY

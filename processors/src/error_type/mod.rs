@@ -1,13 +1,16 @@
-//! `error_type`: names each failure before its message goes. No part of a message is ever copied.
+//! `error_type`: names each failure before its message is removed. No part of a message is ever copied.
 
 mod kind;
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
-use spanway_model::{Batch, Key, Span, Value};
+use spanway_model::{Batch, Key, Value};
 
-use crate::dialect::{Field, Role, Traits};
+use crate::dialect::{Field, Traits};
 use crate::recognise::{Fields, Identity};
+use crate::{Declarations, Lexicon, Processor, ProcessorConfig, Reading, SpanReader, Stage, pi};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -25,13 +28,32 @@ const GRPC_CODES: [&str; 17] = [
     "INTERNAL", "UNAVAILABLE", "DATA_LOSS", "UNAUTHENTICATED",
 ];
 
-#[inline]
-pub fn name_failure(batch: &mut Batch, index: usize, identity: Identity, fields: &Fields) {
+impl ProcessorConfig for ErrorTypeConfig {
+    fn build(&self, _: &Declarations, _: &Arc<Lexicon>) -> anyhow::Result<Box<dyn Processor>> {
+        Ok(Box::new(ErrorType))
+    }
+}
+
+struct ErrorType;
+
+impl Processor for ErrorType {
+    /// A run's status depends on it.
+    fn stage(&self) -> Stage {
+        Stage::Classify
+    }
+
+    fn reader<'a>(&'a self, _: &Batch) -> Option<SpanReader<'a>> {
+        Some(Box::new(name_failure))
+    }
+}
+
+fn name_failure(&mut Reading { ref mut batch, index, ref mut facts, identity, fields }: &mut Reading) {
     let span = batch.span(index);
     let has_failed = span.failed()
         || identity.has(Traits::FAILED)
         || (identity.has(Traits::FAILS_BY_EXCEPTION) && span.events_named("exception").next().is_some());
     if has_failed {
+        facts.has_failed = true;
         name(batch, index, identity, fields);
     }
 }
@@ -59,7 +81,7 @@ fn name(batch: &mut Batch, index: usize, identity: Identity, fields: &Fields) {
 
     let error_type = given
         .filter(|given| is_identifier(given))
-        .or_else(|| by_pi_rule(span, identity).map(str::to_owned))
+        .or_else(|| pi::error_type(span, identity).map(str::to_owned))
         .or_else(|| {
             thrown
                 .map(|name| name.trim_start_matches('*'))
@@ -81,23 +103,6 @@ fn name(batch: &mut Batch, index: usize, identity: Identity, fields: &Fields) {
     }
 }
 
-fn by_pi_rule(span: Span, identity: Identity) -> Option<&'static str> {
-    match identity.role {
-        // The message of an unanswered run is its reason, in one word.
-        Role::Prompt if is_identifier(span.status_message()) => Some("unanswered"),
-        Role::Prompt => Some("run_error"),
-        _ if !identity.has(Traits::DURABLE) => None,
-        Role::Call => Some("provider_error"),
-        _ if span.attributes().has(Key::PiPhase) => {
-            let mut reports = span.events_named("pi.durable.report");
-            let has_faulted =
-                reports.any(|event| event.attributes().text(Key::PiReportType) == Some("task_faulted"));
-            Some(if has_faulted { "task_faulted" } else { "task_failed" })
-        }
-        _ => None,
-    }
-}
-
 fn grpc_name(status: Value) -> Option<&'static str> {
     let is_it = |name: &&str| status.as_str().is_some_and(|text| text.eq_ignore_ascii_case(name));
     let by_number = status.as_count().and_then(|code| GRPC_CODES.get(code as usize).copied());
@@ -105,7 +110,7 @@ fn grpc_name(status: Value) -> Option<&'static str> {
 }
 
 /// A class name or a code, as opposed to prose.
-fn is_identifier(text: &str) -> bool {
+pub fn is_identifier(text: &str) -> bool {
     (1..=128).contains(&text.len())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.$:/-".contains(&byte))
 }

@@ -1,178 +1,138 @@
 //! `link`: ties each run to its caller and its session, and puts its totals on exactly one span.
 
-mod advice;
-mod agents;
-mod durable;
-mod infer;
-mod merge;
+mod config;
+mod inherit;
+mod read;
+mod runs;
 mod totals;
+mod write;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-use spanway_model::{Batch, Key, Span, SpanContext, SpanMut, TraceId};
-use spanway_settings::{ByteSize, Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::dialect::{Field, Role, Traits};
-use crate::memory::{Brief, Memory, Seconds};
-use crate::recognise::{Fields, Identity};
-use crate::{State, Work};
+use anyhow::ensure;
+use spanway_model::{Batch, Key};
 
-const OPEN_LIFETIME: Seconds = 7 * 86_400;
-const SETTLED_LIFETIME: Seconds = 300;
+pub use self::config::{LinkConfig, Mode};
+pub use self::inherit::labels_from;
+pub use self::read::LinkFacts;
+pub use self::totals::{RunTotals, Status, Totals, add_to_caller, take_totals};
+use crate::labels::MAX_KEY_LEN;
+use crate::traces::Limits;
+use crate::{
+    Chain, Correlation, Declarations, Leaving, Lexicon, Processor, ProcessorConfig, SpanReader, SpanRef,
+    Tables, Wait, pi,
+};
 
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct LinkConfig {
-    pub mode: Mode,
-    /// How long a span that lacks something waits for it.
-    pub wait: Duration,
-    /// The most runs to remember. Settled ones go first, and have a tenth of the room, or 100,000.
-    pub max_runs: usize,
-    /// The most that waiting spans may hold in memory. Past it, the oldest leave early.
-    pub max_waiting: ByteSize,
+struct Link {
+    lexicon: Arc<Lexicon>,
+    mode: Mode,
+    wait: Duration,
+    hold: Duration,
+    why_it_holds: String,
+    inherit: Vec<String>,
+    /// There is no `usage` to say what each call used.
+    reads_usage: bool,
+    pi: pi::Linker,
 }
 
-impl Default for LinkConfig {
-    fn default() -> Self {
-        Self {
-            mode: Mode::Link,
-            wait: Duration::seconds(10),
-            max_runs: 1_000_000,
-            max_waiting: ByteSize::mib(32),
+impl ProcessorConfig for LinkConfig {
+    fn declare(&self, pipeline: &mut Declarations) {
+        (pipeline.remembers_traces, pipeline.wait) = (true, Some(self.wait.0));
+        pipeline.needs_whole_traces.extend((!self.inherit.is_empty()).then(|| "link.inherit".to_owned()));
+        for key in [Key::SessionId.name(), Key::UserId.name()]
+            .into_iter()
+            .chain(self.inherit.iter().map(String::as_str))
+        {
+            pipeline.labels.extend((!pipeline.labels.iter().any(|own| own == key)).then(|| key.to_owned()));
         }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Mode {
-    /// A run keeps its own trace, and names its caller.
-    Link,
-    /// A run moves into its caller's trace.
-    Merge,
-}
-
-pub struct Tables {
-    /// Pi Durable's runs, by trace.
-    pub runs: Memory<durable::Run>,
-    /// The traces of the runs that each caller started.
-    pub claims: Memory<TraceId>,
-    /// By session: roots with no caller, and `invoke_agent pi` spans with no root.
-    pub unlinked: Memory<infer::Unlinked>,
-    /// The calls and tools that are in a total already.
-    pub counted: Memory<()>,
-    /// Other frameworks' spans that have left, and what is above each.
-    pub nodes: Memory<agents::Node>,
-    /// By span that has not left yet: what has been found under it.
-    pub below: Memory<agents::Below>,
-    /// In `merge` mode, the trace that each trace's spans go to.
-    pub homes: Memory<TraceId>,
-    advice: advice::Advice,
-}
-
-impl Tables {
-    pub fn new(max_runs: usize) -> Self {
-        const RECENT: usize = 200_000;
-        let settled = Brief { lifetime: SETTLED_LIFETIME, capacity: (max_runs / 10).max(RECENT / 2) };
-        Self {
-            runs: Memory::with_brief(max_runs, settled),
-            claims: Memory::with_brief(max_runs, settled),
-            unlinked: Memory::new(RECENT),
-            counted: Memory::new(RECENT),
-            nodes: Memory::new(RECENT),
-            below: Memory::new(max_runs.max(RECENT)),
-            homes: Memory::new(max_runs.saturating_mul(2).max(RECENT)),
-            advice: advice::Advice::default(),
-        }
-    }
-}
-
-pub struct Link {
-    pub config: LinkConfig,
-}
-
-impl Link {
-    pub fn new(config: LinkConfig) -> Self {
-        Self { config }
-    }
-
-    /// Writes the session and the user that the span names in its own dialect.
-    #[inline]
-    pub fn read(&self, batch: &mut Batch, index: usize, identity: Identity, fields: &Fields) {
-        let mut name = |key: Key, id: fn(&Batch, usize, Identity, &Fields) -> Option<String>| {
-            if !batch.span(index).attributes().has(key)
-                && let Some(id) = id(batch, index, identity, fields)
-            {
-                batch.span_mut(index).set(key, &*id);
-            }
+        pipeline.limits = Limits {
+            max_memory: self.max_memory.get(),
+            max_traces: self.max_runs.map_or(usize::MAX, |runs| runs.max(1)),
+            max_waiting: self.max_waiting.map(|size| size.get()),
         };
-        if fields.has(Field::Session) || fields.has(Field::Conversation) {
-            name(Key::SessionId, session);
-        }
-        if fields.has(Field::User) {
-            name(Key::UserId, |batch, _, _, fields| fields.id(batch, Field::User).map(Into::into));
-        }
     }
 
-    pub fn derive(&self, work: &mut Work, state: &mut State) {
-        advice::observe(work, state);
-        let in_durable_run = self.link_durable_runs(work, state);
-        self.link_agents(work, state, &in_durable_run);
-        if self.config.mode == Mode::Merge {
-            self.merge(work, state);
+    fn build(&self, pipeline: &Declarations, lexicon: &Arc<Lexicon>) -> anyhow::Result<Box<dyn Processor>> {
+        ensure!(self.max_memory.0 >= 64 << 10, "max_memory: at least 64KiB; is its unit missing?");
+        for key in &self.inherit {
+            let is_key = (1..=MAX_KEY_LEN).contains(&key.len()) && !key.contains(['*', '?', ',']);
+            ensure!(is_key, "inherit: {key:?} is not one key; list each in full, as [team, customer.id]");
+            ensure!(
+                !lexicon.is_content(key),
+                "inherit: {key} holds content, which is not copied to other spans"
+            );
+            let is_usage = lexicon.is_usage(lexicon.vocabulary.look_up(key.as_bytes()), key.as_bytes());
+            ensure!(
+                !is_usage && !key.starts_with("spanway."),
+                "inherit: {key} would be counted again on each span"
+            );
         }
+        let (hold, why_it_holds) = self.hold_for(&pipeline.needs_whole_traces);
+        Ok(Box::new(Link {
+            lexicon: lexicon.clone(),
+            mode: self.mode,
+            wait: self.wait.0,
+            hold: hold.0,
+            why_it_holds,
+            inherit: self.inherit.clone(),
+            reads_usage: !pipeline.counts_usage,
+            pi: pi::Linker::new(self.wait.0, self.mode, self.max_memory.get()),
+        }))
     }
 }
 
-fn session(batch: &Batch, index: usize, identity: Identity, fields: &Fields) -> Option<String> {
-    if let Some(own) = fields.id(batch, Field::Session) {
-        return Some(own.into());
+impl Chain {
+    /// Whether spans wait for their ancestors, and why. `None` without `link`.
+    pub fn describe_hold(&self) -> Option<String> {
+        let Link { hold, why_it_holds, .. } = self.find()?;
+        Some(match hold.is_zero() {
+            true => format!("hold is 0, so spans are sent as they arrive: {why_it_holds}"),
+            false => format!(
+                "hold is {}, so GenAI spans wait up to that long for their trace's root: {why_it_holds}",
+                spanway_settings::Duration(*hold)
+            ),
+        })
     }
-    let conversation = fields.id(batch, Field::Conversation)?;
-    if !identity.has(Traits::DURABLE) && identity.role != Role::Prompt {
-        return Some(conversation.into());
-    }
-    // Pi numbers conversations within each actor, and every actor's first is 1.
-    let service = || batch.span(index).resource().text(Key::ServiceName);
-    let owner = fields.text(batch, Field::Actor).or_else(service).unwrap_or("unknown_service");
-    Some([owner, ":", &conversation].concat())
 }
 
-fn set_caller(span: &mut SpanMut, caller: SpanContext) {
-    span.set(Key::CallerTraceId, caller.trace.hex().as_str());
-    span.set(Key::CallerSpanId, caller.span.hex().as_str());
-}
+impl Processor for Link {
+    fn add_tables(&self, tables: &mut Tables) {
+        self.pi.add_tables(tables);
+    }
 
-/// A run's session and user, packed into one allocation because a million runs may be open.
-#[derive(Clone, Default, serde::Serialize, Deserialize)]
-pub struct Names(Box<str>);
+    fn reader<'a>(&'a self, _: &Batch) -> Option<SpanReader<'a>> {
+        Some(Box::new(|span| self.read(span)))
+    }
 
-impl Names {
-    const MAX_LEN: usize = 256;
+    fn observe(&self, correlation: &mut Correlation, arrived: &[SpanRef]) {
+        self.pi.observe(correlation, arrived);
+    }
 
-    fn of(span: Span) -> Self {
-        let name = |key| span.text(key).filter(|name| name.len() <= Self::MAX_LEN && !name.contains('\0'));
-        match (name(Key::SessionId).unwrap_or_default(), name(Key::UserId)) {
-            (session, Some(user)) => Self([session, "\0", user].concat().into()),
-            (session, None) => Self(session.into()),
+    fn wait(&self, correlation: &mut Correlation, span: SpanRef) -> Option<Wait> {
+        let for_pi = self.pi.wait(correlation, span);
+        if pi::is_member(correlation, span) || !correlation.facts(span).is_genai() {
+            return for_pi;
         }
+        let for_run = runs::lacks_evidence(correlation, span).then(|| correlation.wait(span, self.wait));
+        [for_pi, for_run, inherit::hold(correlation, span, self.hold, self.wait)]
+            .into_iter()
+            .flatten()
+            .reduce(Wait::or_longer)
     }
 
-    fn split(&self) -> (&str, &str) {
-        self.0.split_once('\0').unwrap_or((&self.0, ""))
+    fn correlate(&self, correlation: &mut Correlation, leaving: &[SpanRef]) {
+        // First, since what a Pi run cost is part of the total of an agent that called it.
+        self.pi.correlate(correlation, leaving);
+        runs::end_runs(correlation, leaving);
+        leaving.iter().for_each(|&span| inherit::inherit(correlation, span));
     }
 
-    fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    fn tick(&self, now: Duration, is_final: bool) {
+        self.pi.advise(now, is_final);
     }
 
-    /// What the span names itself stays.
-    fn write(&self, span: &mut SpanMut) {
-        let (session, user) = self.split();
-        for (key, name) in [(Key::SessionId, session), (Key::UserId, user)] {
-            if !name.is_empty() {
-                span.attributes().fill(key, name);
-            }
-        }
+    fn finish(&self, leaving: &mut Leaving) {
+        leaving.each(|mut span, verdict| self.write(&mut span, verdict));
     }
 }

@@ -1,14 +1,12 @@
-//! What a run has used so far.
+//! What a run has used. Each call and tool is taken by exactly one run.
 
 use serde::{Deserialize, Serialize};
-use spanway_model::{Key, Span, SpanMut, Value};
+use spanway_model::{Key, SpanId, SpanMut};
 
-use crate::dialect::{Role, Traits};
-use crate::memory::{Memory, Seconds};
-use crate::work::{Facts, MemoryKey};
-
-/// How long a span that comes again is known not to add to its run.
-const COUNTED_LIFETIME: Seconds = 3600;
+use crate::dialect::Role;
+use crate::traces::{NodeId, TraceRef};
+use crate::usage::{Amount, Counting, Share};
+use crate::{Correlation, SpanRef};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Totals {
@@ -20,60 +18,123 @@ pub struct Totals {
     tool_calls: u32,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
+pub struct RunTotals {
+    pub totals: Totals,
+    /// With the runs below it.
+    pub total_cost: f64,
+    /// When the run began. The span that carries the totals says when it ended.
+    pub start: u64,
+    pub status: Status,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Status {
     Done,
     Unanswered,
     Error,
 }
 
-impl Totals {
-    /// What one span adds to its run. A span that is offered again adds nothing.
-    #[inline]
-    pub fn of(span: Span, facts: &Facts, counted: &mut Memory<()>) -> Option<Self> {
-        let (role, is_durable) = (facts.identity.role, facts.identity.has(Traits::DURABLE));
-        let usage = match &facts.usage {
-            // Whether a sum counts is not known while it waits.
-            Some(usage) => usage.counted().filter(|_| facts.wait.is_none()),
-            None if role == Role::Call => as_written(span),
-            None => None,
-        };
-        // A Pi tool can take several phases, of which the first is `call`.
-        let is_tool = role == Role::Tool && (!is_durable || span.text(Key::PiPhase) == Some("call"));
-        if (usage.is_none() && !is_tool) || counted.get(span.context().key()).is_some() {
-            return None;
+/// Takes what no run has taken of `members`. Also gives the cost with that of the runs among and below them.
+pub fn take_totals(
+    correlation: &mut Correlation,
+    trace: TraceRef,
+    members: impl IntoIterator<Item = NodeId>,
+) -> (Totals, f64) {
+    let (mut totals, mut costs, mut costs_below) = (Totals::default(), Vec::new(), Vec::new());
+    let mut copies = Vec::new();
+    for span in members.into_iter().map(|node| SpanRef { trace, node }) {
+        if correlation.facts(span).role == Role::Tool && !correlation[span].is_in_totals {
+            correlation.edit(span).is_in_totals = true;
+            totals.tool_calls = totals.tool_calls.saturating_add(1);
         }
-        counted.insert(span.context().key(), COUNTED_LIFETIME, ());
-        let (input, output, cost) = usage.unwrap_or_default();
-        Some(Self {
-            cost: cost.unwrap_or(0.0),
+        if correlation[span].elsewhere.is_some()
+            && let Some(elsewhere) = &mut correlation.edit(span).elsewhere
+        {
+            let carried = std::mem::take(&mut elsewhere.totals);
+            costs_below.push(elsewhere.runs_cost);
+            elsewhere.runs_cost += carried.cost;
+            costs.push(carried.cost);
+            totals.add(carried);
+        }
+        match correlation.usage(span).map(|usage| (usage.share, usage.counting, usage.amount)) {
+            Some((Share::Open, _, amount)) => {
+                set_share(correlation, span, Share::Taken, amount);
+                costs.extend(totals.add_call(amount));
+            }
+            Some((Share::Taken, _, amount)) => costs_below.extend(amount.cost),
+            Some((Share::None, Counting::CopyOf(id, elsewhere), _)) => copies.push((span, id, elsewhere)),
+            _ => {}
+        }
+    }
+    // What is still open now is counted on a span outside the run.
+    for (copy, id, elsewhere) in copies {
+        let original = correlation.find(elsewhere.unwrap_or(correlation.trace_key(copy)), id);
+        let open =
+            |span| Some((span, correlation.usage(span).filter(|usage| usage.share == Share::Open)?.amount));
+        if let Some((original, amount)) = original.and_then(open) {
+            set_share(correlation, original, Share::None, amount);
+            set_share(correlation, copy, Share::Taken, amount);
+            costs.extend(totals.add_call(amount));
+        }
+    }
+    totals.cost = sum(costs);
+    (totals, totals.cost + sum(costs_below))
+}
+
+/// Notes the total cost of a run on the span that started it, which may not have come yet.
+pub fn add_to_caller(correlation: &mut Correlation, trace: u64, caller: SpanId, total_cost: f64) {
+    if total_cost > 0.0 {
+        let trace = correlation.open_trace(trace);
+        let node = correlation.trace_mut(trace).node_for(caller);
+        correlation.edit(SpanRef { trace, node }).elsewhere.get_or_insert_default().runs_cost += total_cost;
+    }
+}
+
+fn set_share(correlation: &mut Correlation, span: SpanRef, share: Share, amount: Amount) {
+    correlation.usage_mut(span).into_iter().for_each(|usage| (usage.share, usage.amount) = (share, amount));
+}
+
+/// In ascending order, so that not even the last digit depends on the order of arrival.
+fn sum(mut costs: Vec<f64>) -> f64 {
+    costs.sort_unstable_by(f64::total_cmp);
+    costs.into_iter().fold(0.0, |sum, cost| sum + cost)
+}
+
+impl Totals {
+    /// Gives the cost, which it leaves to the caller to add.
+    fn add_call(&mut self, Amount { input, output, cost }: Amount) -> Option<f64> {
+        self.add(Self {
             input,
             output,
-            model_calls: usage.is_some().into(),
-            unpriced_calls: (usage.is_some() && cost.is_none()).into(),
-            tool_calls: is_tool.into(),
-        })
+            model_calls: 1,
+            unpriced_calls: cost.is_none().into(),
+            ..Self::default()
+        });
+        cost
     }
 
-    pub fn add(&mut self, other: Self) {
-        self.cost += other.cost;
+    fn add(&mut self, other: Self) {
         self.input = self.input.saturating_add(other.input);
         self.output = self.output.saturating_add(other.output);
         self.model_calls = self.model_calls.saturating_add(other.model_calls);
         self.unpriced_calls = self.unpriced_calls.saturating_add(other.unpriced_calls);
         self.tool_calls = self.tool_calls.saturating_add(other.tool_calls);
     }
+}
 
-    /// `start` is when the run began; the span's own end is when it ended.
-    pub fn write(self, span: &mut SpanMut, start: u64, status: Status) {
+impl RunTotals {
+    pub fn write(self, span: &mut SpanMut) {
+        let Self { totals, total_cost, start, status } = self;
         let duration_ms = span.view().end().saturating_sub(start) / 1_000_000;
         let mut attributes = span.attributes();
-        attributes.set(Key::RunCost, self.cost);
-        attributes.set(Key::RunInputTokens, self.input);
-        attributes.set(Key::RunOutputTokens, self.output);
-        attributes.set(Key::RunModelCalls, u64::from(self.model_calls));
-        attributes.set(Key::RunUnpricedCalls, u64::from(self.unpriced_calls));
-        attributes.set(Key::RunToolCalls, u64::from(self.tool_calls));
+        attributes.set(Key::RunCost, totals.cost);
+        attributes.set(Key::RunTotalCost, total_cost);
+        attributes.set(Key::RunInputTokens, totals.input);
+        attributes.set(Key::RunOutputTokens, totals.output);
+        attributes.set(Key::RunModelCalls, u64::from(totals.model_calls));
+        attributes.set(Key::RunUnpricedCalls, u64::from(totals.unpriced_calls));
+        attributes.set(Key::RunToolCalls, u64::from(totals.tool_calls));
         attributes.set(Key::RunDuration, duration_ms);
         let status = match status {
             Status::Done => "done",
@@ -82,12 +143,4 @@ impl Totals {
         };
         attributes.set(Key::RunStatus, status);
     }
-}
-
-/// A call's usage in a pipeline without `usage`, where only the standard keys are read.
-fn as_written(span: Span) -> Option<(u64, u64, Option<f64>)> {
-    let count = |key| span.get(key).and_then(Value::as_count).unwrap_or(0);
-    let (input, output) = (count(Key::InputTokens), count(Key::OutputTokens));
-    let cost = span.get(Key::Cost).and_then(Value::as_number).filter(|cost| *cost > 0.0);
-    (input + output > 0).then_some((input, output, cost))
 }

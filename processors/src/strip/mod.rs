@@ -2,6 +2,7 @@
 
 mod config;
 mod detectors;
+mod errors;
 mod items;
 mod keep;
 mod mask;
@@ -13,8 +14,13 @@ mod shape;
 mod spans;
 mod users;
 
+use std::sync::Arc;
+
 use anyhow::bail;
-use spanway_model::{Attribute, Attributes, AttributesMut};
+use bytes::Bytes;
+use spanway_model::{
+    Attribute, Attributes, AttributesMut, Batch, DecodeError, MaxDepth, Revision, Signal, rewrite,
+};
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use self::config::{Kept, StripConfig};
@@ -23,55 +29,149 @@ use self::policy::{Place, Policy, Reason, Verdict};
 pub use self::prose::NameJudge;
 pub use self::removed::Removed;
 use self::users::UserHasher;
-use crate::amend::{Source, WrittenKey};
+use crate::attributes::{Source, WrittenKey};
 use crate::dialect::{Role, Traits};
-use crate::lexicon::Lexicon;
-use crate::recognise::Identity;
+use crate::lexicon::{Class, Lexicon};
+use crate::recognise::{Identity, Recogniser};
+use crate::{
+    Correlation, Declarations, ItemEditor, Leaving, Prepared, Processor, ProcessorConfig, SpanReader,
+    SpanRef, Stage,
+};
 
 pub struct Strip {
-    pub config: StripConfig,
-    pub users: Option<UserHasher>,
+    config: StripConfig,
+    lexicon: Arc<Lexicon>,
+    users: Option<UserHasher>,
     policy: Policy,
     keeper: Option<Keeper>,
+    /// What later processors write, and a second pass must therefore spare.
+    added_later: Vec<WrittenKey>,
+    fingerprint: u64,
 }
 
 /// One request being stripped.
-pub struct Pass<'a> {
+struct Pass<'a> {
     strip: &'a Strip,
     lexicon: &'a Lexicon,
     removed: Option<&'a mut Removed>,
     /// Keys that stay whatever the policy says.
     spared: &'a [WrittenKey],
+    /// If set, older attributes have been through the policy, and stay.
+    since: Option<Revision>,
 }
 
-impl Strip {
-    pub fn new(config: &StripConfig, lexicon: &mut Lexicon) -> anyhow::Result<Self> {
-        let mut keys = config.allow.iter().chain(config.deny.iter()).map(ToString::to_string);
+impl ProcessorConfig for StripConfig {
+    fn takes(&self, _: Signal) -> anyhow::Result<bool> {
+        Ok(true)
+    }
+
+    fn declare(&self, pipeline: &mut Declarations) {
+        (pipeline.checks_names, pipeline.rebuilds_names) = (true, self.strict);
+        pipeline.remembers_traces |= !self.except.is_empty();
+        let listed = self.allow.iter().chain(self.deny.iter());
+        pipeline.keys.extend(listed.filter_map(|glob| Some(glob.exact()?.to_owned())));
+    }
+
+    fn build(&self, pipeline: &Declarations, lexicon: &Arc<Lexicon>) -> anyhow::Result<Box<dyn Processor>> {
+        let mut keys = self.allow.iter().chain(self.deny.iter()).map(ToString::to_string);
         if let Some(joined) = keys.find(|key| key.contains(',')) {
             bail!("{joined:?} would be read as one key; write several as a list, [a, b]");
         }
-        let detectors = config.mask.iter().map(|entry| mask::detector(entry)).collect::<Result<_, _>>()?;
-        Ok(Self {
-            config: config.clone(),
-            users: config.hash_users.as_ref().map(UserHasher::new).transpose()?,
-            policy: Policy::new(config, lexicon),
-            keeper: (!config.keep.is_empty()).then(|| Keeper::new(config, detectors)).transpose()?,
-        })
+        let detectors = self.mask.iter().map(|entry| mask::detector(entry)).collect::<Result<_, _>>()?;
+        let keeper = (!self.keep.is_empty()).then(|| Keeper::new(self, detectors)).transpose()?;
+        let is_sent = |key: &str| {
+            let class = lexicon.entry(lexicon.vocabulary.look_up(key.as_bytes())).class;
+            let is_listed = self.allow.matches(key) || pipeline.labels.iter().any(|own| own == key);
+            let is_allowed = self.allow.names(key) || (is_listed && !lexicon.is_content(key));
+            !self.deny.matches(key) && (is_allowed || matches!(class, Class::Metadata(_)))
+        };
+        let is_safe = |own: &&WrittenKey| match &own.source {
+            Source::Literal(_) => true,
+            Source::Copy(source) => is_sent(source) && !lexicon.is_content(&own.key),
+        };
+        // Each release knows more content than the last, so its version is part of the policy.
+        let max_chars = keeper.as_ref().map(|keeper| keeper.max_chars);
+        let policy = format!("{:?}", (env!("CARGO_PKG_VERSION"), self, max_chars, &pipeline.labels));
+        Ok(Box::new(Strip {
+            config: self.clone(),
+            lexicon: lexicon.clone(),
+            users: self.hash_users.as_ref().map(UserHasher::new).transpose()?,
+            policy: Policy::new(self, &pipeline.labels, lexicon),
+            keeper,
+            added_later: pipeline.written_keys.iter().filter(is_safe).cloned().collect(),
+            fingerprint: xxh3_64(policy.as_bytes()),
+        }))
+    }
+}
+
+impl Processor for Strip {
+    fn stage(&self) -> Stage {
+        Stage::Strip
     }
 
-    /// Differs between two policies that can differ in what they let through. Each release knows
-    /// more content than the last, so the version is part of it.
+    fn reader<'a>(&'a self, batch: &Batch) -> Option<SpanReader<'a>> {
+        let exempt: Vec<_> = batch.resources().map(|resource| self.is_exempt(resource)).collect();
+        (!self.config.except.is_empty())
+            .then(|| Box::new(move |span: &mut crate::Reading| errors::read(span, &exempt)) as _)
+    }
+
+    fn redact(&self, Prepared { batch, identities, removed, .. }: &mut Prepared) {
+        Pass { removed: removed.as_mut(), ..self.pass() }.spans(batch, identities);
+    }
+
+    fn item_editor<'a>(&'a self) -> Option<ItemEditor<'a>> {
+        Some(Box::new(self.pass().items()))
+    }
+
+    fn observe(&self, correlation: &mut Correlation, arrived: &[SpanRef]) {
+        if !self.config.except.is_empty() {
+            errors::observe(correlation, arrived);
+        }
+    }
+
+    fn correlate(&self, correlation: &mut Correlation, leaving: &[SpanRef]) {
+        if !self.config.except.is_empty() {
+            errors::correlate(correlation, leaving);
+        }
+    }
+
+    /// Judges what the earlier stages have written since.
+    fn finish(&self, leaving: &mut Leaving) {
+        let mut pass = Pass { since: Some(leaving.stripped_at), ..self.pass() };
+        leaving.each(|mut span, verdict| {
+            pass.attributes(&mut span.attributes(), Place::default());
+            if errors::is_repeated(span.view(), verdict, &self.lexicon) {
+                self.pass().remove_error_text(&mut span);
+            }
+        });
+    }
+}
+
+impl Strip {
+    /// Differs between two policies that can differ in what they let through.
     pub fn fingerprint(&self) -> u64 {
-        let max_chars = self.keeper.as_ref().map(|keeper| keeper.max_chars);
-        xxh3_64(format!("{:?}", (env!("CARGO_PKG_VERSION"), &self.config, max_chars)).as_bytes())
+        self.fingerprint
     }
 
-    pub fn pass<'a>(&'a self, lexicon: &'a Lexicon, removed: Option<&'a mut Removed>) -> Pass<'a> {
-        Pass { strip: self, lexicon, removed, spared: &[] }
+    pub fn spares_resource_key(&self, key: &str) -> bool {
+        self.policy.spares_resource_key(key, &self.lexicon)
     }
 
-    pub fn spares_resource_key(&self, key: &str, lexicon: &Lexicon) -> bool {
-        self.policy.spares_resource_key(key, lexicon)
+    pub fn apply_again(&self, signal: Signal, request: Bytes) -> Result<Bytes, DecodeError> {
+        let (mut pass, vocabulary) =
+            (Pass { spared: &self.added_later, ..self.pass() }, &self.lexicon.vocabulary);
+        if signal != Signal::Traces {
+            return rewrite(signal, &request, vocabulary, MaxDepth::HIGHEST, &mut pass.items());
+        }
+        let mut batch = Batch::parse(request, vocabulary, MaxDepth::HIGHEST)?;
+        let mut recogniser = Recogniser::new(&self.lexicon, &batch, true);
+        let identities: Vec<_> = batch.spans().map(|span| recogniser.recognise(span)).collect();
+        pass.spans(&mut batch, &identities);
+        Ok(batch.encode())
+    }
+
+    fn pass(&self) -> Pass<'_> {
+        Pass { strip: self, lexicon: &self.lexicon, removed: None, spared: &[], since: None }
     }
 
     fn is_exempt(&self, resource: Attributes) -> bool {
@@ -97,12 +197,7 @@ impl Place {
     }
 }
 
-impl<'a> Pass<'a> {
-    /// For a second pass, which must not remove what the operator added after the first.
-    pub fn sparing(self, spared: &'a [WrittenKey]) -> Self {
-        Self { spared, ..self }
-    }
-
+impl Pass<'_> {
     #[inline]
     fn judge(&self, attribute: Attribute, place: Place) -> Verdict {
         let is_it = |own: &WrittenKey| {
@@ -112,7 +207,7 @@ impl<'a> Pass<'a> {
                     Source::Copy(_) => true,
                 }
         };
-        if self.spared.iter().any(is_it) {
+        if self.since.is_some_and(|since| !attribute.is_newer_than(since)) || self.spared.iter().any(is_it) {
             return Verdict::Stays;
         }
         self.strip.policy.judge(attribute, place, self.lexicon)

@@ -63,16 +63,15 @@ struct Known {
 
 pub struct Policy {
     config: StripConfig,
+    labels: Vec<String>,
     /// By term, so that a known key costs no matching.
     known: Vec<Known>,
 }
 
 impl Policy {
-    pub fn new(config: &StripConfig, lexicon: &mut Lexicon) -> Self {
-        for key in config.allow.iter().chain(config.deny.iter()).filter_map(|glob| glob.exact()) {
-            lexicon.add(key);
-        }
-        let mut policy = Self { config: config.clone(), known: Vec::new() };
+    /// `labels` are allowed, as a pattern would allow them.
+    pub fn new(config: &StripConfig, labels: &[String], lexicon: &Lexicon) -> Self {
+        let mut policy = Self { config: config.clone(), labels: labels.to_vec(), known: Vec::new() };
         let known = |key: &str| {
             let term = lexicon.vocabulary.look_up(key.as_bytes());
             let entry = lexicon.entry(term);
@@ -98,7 +97,9 @@ impl Policy {
         match () {
             () if self.config.deny.matches(key) => Listed::Denied,
             () if self.config.allow.names(key) => Listed::Named,
-            () if self.config.allow.matches(key) => Listed::Matched,
+            () if self.config.allow.matches(key) || self.labels.iter().any(|own| own == key) => {
+                Listed::Matched
+            }
             () => Listed::No,
         }
     }

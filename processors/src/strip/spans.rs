@@ -14,8 +14,8 @@ use crate::recognise::Identity;
 const MAX_STEMS: usize = 64;
 
 impl Pass<'_> {
-    /// `spans` gives each span's index and identity.
-    pub fn spans(&mut self, batch: &mut Batch, spans: impl Iterator<Item = (usize, Identity)> + Clone) {
+    pub fn spans(&mut self, batch: &mut Batch, identities: &[Identity]) {
+        let spans = identities.iter().copied().enumerate();
         let exempt: Vec<_> = batch.resources().map(|resource| self.strip.is_exempt(resource)).collect();
         for (index, &is_exempt) in exempt.iter().enumerate() {
             let place = Place { is_resource: true, is_exempt, ..Place::default() };
@@ -58,10 +58,7 @@ impl Pass<'_> {
         (0..events).for_each(|position| self.attributes(&mut span.event_attributes(position), place));
         (0..links).for_each(|position| self.attributes(&mut span.link_attributes(position), place));
         if guards_text {
-            let keeper =
-                self.strip.keeper.as_ref().filter(|_| self.strip.config.keep.contains(&Kept::Errors));
-            let message = keeper.map(|keeper| keeper.clean_text(span.view().status_message()));
-            span.set_status_message(&message.unwrap_or_default());
+            self.remove_status_message(span);
         }
         if is_strict {
             span.clear_trace_state();
@@ -73,6 +70,21 @@ impl Pass<'_> {
         {
             span.set_name(&name);
         }
+    }
+
+    fn remove_status_message(&self, span: &mut SpanMut) {
+        let keeper = self.strip.keeper.as_ref().filter(|_| self.strip.config.keep.contains(&Kept::Errors));
+        let message = keeper.map(|keeper| keeper.clean_text(span.view().status_message()));
+        span.set_status_message(&message.unwrap_or_default());
+    }
+
+    /// Treats a span of an exempt service as a GenAI span, whose error text is content.
+    pub fn remove_error_text(&mut self, span: &mut SpanMut) {
+        let (place, events) =
+            (Place { is_exempt: true, is_genai: true, ..Place::default() }, span.view().events().len());
+        self.attributes(&mut span.attributes(), place);
+        (0..events).for_each(|position| self.attributes(&mut span.event_attributes(position), place));
+        self.remove_status_message(span);
     }
 
     fn rename_events(&self, span: &mut SpanMut, is_strict: bool, judge: &mut NameJudge) {

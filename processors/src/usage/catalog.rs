@@ -75,6 +75,7 @@ pub struct Listing {
     own: Option<Arc<Calculator>>,
     provider: String,
     model: String,
+    family: String,
 }
 
 impl Catalog {
@@ -119,7 +120,12 @@ fn search(own: &Option<Arc<Calculator>>, provider: &str, model: &str) -> Option<
         let mut request = PriceRequest::new(model, &usage);
         request.provider_id = provider;
         let price = own.as_deref().unwrap_or_else(|| Calculator::bundled()).calculate(&request).ok()?;
-        Some(Listing { own: own.clone(), provider: price.provider_id, model: model.to_owned() })
+        Some(Listing {
+            own: own.clone(),
+            family: family(&price.model_id),
+            provider: price.provider_id,
+            model: model.to_owned(),
+        })
     };
     // `anthropic/claude-x`, `openai:gpt-x`, `publishers/google/models/x`, an ARN, `x@20250101`
     let (prefix, rest) = model.split_once(['/', ':']).unwrap_or(("", model));
@@ -139,7 +145,30 @@ fn search(own: &Option<Arc<Calculator>>, provider: &str, model: &str) -> Option<
     providers.find_map(|provider| spellings.iter().find_map(|model| attempt(provider, model)))
 }
 
+/// Each host's catalog spells a model its own way: `regional.anthropic.claude-sonnet-4-5-20250929-v1:0`
+/// and `anthropic/claude-sonnet-4.5` are both `claude-sonnet-4-5`.
+fn family(id: &str) -> String {
+    let id = id.rsplit('/').next().unwrap_or(id).to_lowercase();
+    let mut rest = id.as_str();
+    while let Some((_, after)) =
+        rest.split_once('.').filter(|(host, _)| host.bytes().all(|byte| byte.is_ascii_alphabetic()))
+    {
+        rest = after;
+    }
+    let is_version = |part: &&str| {
+        let is_date =
+            part.starts_with("20") && part.len() >= 4 && part.bytes().all(|byte| byte.is_ascii_digit());
+        is_date || ["latest", "v1"].contains(part)
+    };
+    rest.split(['-', '.', ':', '@']).take_while(|part| !is_version(part)).collect::<Vec<_>>().join("-")
+}
+
 impl Listing {
+    /// The same for one model under every host.
+    pub fn family(&self) -> &str {
+        &self.family
+    }
+
     pub fn provider(&self) -> &str {
         PROVIDERS.iter().find(|row| row.1 == self.provider).map_or(&self.provider, |row| row.0)
     }

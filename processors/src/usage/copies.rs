@@ -1,242 +1,208 @@
-//! Decides which spans count: not a second instrumentation's copy, and not a parent's sum.
+//! Finds the spans that record one model call, and chooses the one that counts.
+//!
+//! Two spans *agree* if they have the same input tokens and name the same model, or one names none.
+//! Spans that agree are one call in three cases:
+//!
+//! ```text
+//! chat (app)                 chat (app)   resp_1      chat (scope a)  |------|
+//!  POST                                               chat (scope b)   |----|
+//!   chat (gateway)           chat (sdk)   resp_1
+//! one is above the other     one response id, and     they overlap, in one process,
+//!                            one trace or 2 s apart   and pair off one to one
+//! ```
+//!
+//! One that has been decided stays as it is. Among undecided ones the order of arrival plays no part.
 
-use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
-use spanway_model::{Span, SpanId};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use spanway_model::SpanId;
 
-use super::calls::{Call, Calls, Seen};
-use super::{Claim, Counter, Usage, Verdict};
-use crate::dialect::{Role, Traits};
-use crate::memory::{Memory, Seconds};
-use crate::work::{Awaited, Facts, MemoryKey};
-use crate::{State, Work};
+use super::facts::{Claim, Counting, Share, Usage};
+use super::sums;
+use crate::traces::Peer;
+use crate::{Correlation, SpanRef};
 
-/// An agent's span can end long after its last call.
-const PARENT_LIFETIME: Seconds = 3600;
-const CAPACITY: usize = 100_000;
+/// Some servers draw response ids from a small range, so an id alone proves nothing across time.
+const ID_SLACK_NANOS: u64 = 2_000_000_000;
+const RECENT_CALLS: usize = 64;
 
-pub struct Tables {
-    pub calls: Calls,
-    /// By span that has not arrived yet: the usage counted below it.
-    pub covered: Memory<Covered>,
-    pub traces_with_calls: Memory<()>,
+/// A span that records the same call. Its trace may have been forgotten.
+#[derive(Clone, Copy)]
+enum Twin {
+    Known(SpanRef),
+    Forgotten(u64, SpanId),
 }
 
-impl Default for Tables {
-    fn default() -> Self {
-        Self {
-            calls: Calls::default(),
-            covered: Memory::new(CAPACITY),
-            traces_with_calls: Memory::new(CAPACITY),
-        }
+pub fn decide(correlation: &mut Correlation, span: SpanRef) {
+    let Some(own) = Peer::of(correlation.trace_key(span), correlation.facts(span)) else { return };
+    let mut twins: Vec<_> = relatives(correlation, span).map(Twin::Known).collect();
+    if twins.is_empty() && sums::is_covered(correlation, span) {
+        return correlation.set_counting(span, Counting::Repeats);
     }
+    add_by_response(correlation, own, &mut twins);
+    if twins.is_empty() {
+        twins.extend(partner(correlation, own));
+    }
+    // A twin may stand below a sum that has been counted in its place.
+    let repeats = |twin: &Twin| matches!(twin, Twin::Known(twin) if correlation.usage(*twin).is_some_and(|own| own.counting == Counting::Repeats));
+    if twins.iter().any(repeats) {
+        return correlation.set_counting(span, Counting::Repeats);
+    }
+    let undecided = |twin: &Twin| match *twin {
+        Twin::Known(twin) => correlation.undecided(twin).map(|_| twin),
+        Twin::Forgotten(..) => None,
+    };
+    let mut members: Vec<_> = twins.iter().filter_map(undecided).chain([span]).collect();
+    members.sort_by_key(|&member| precedence(correlation, member));
+    members.dedup();
+    let original = twins.into_iter().find_map(|twin| original_of(correlation, twin)).unwrap_or_else(|| {
+        correlation.set_counting(members[0], Counting::Counted);
+        Twin::Known(members.remove(0))
+    });
+    members.into_iter().for_each(|copy| make_copy(correlation, copy, original));
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Covered {
-    calls: u32,
-    input: u64,
-    output: u64,
-    /// The latest of the calls, and its response id.
-    last: SpanId,
-    response: u64,
+/// Whether a span that has not come may yet show it to be a copy, or part of a counted sum.
+pub fn may_prove_related(correlation: &Correlation, span: SpanRef) -> bool {
+    let (trace, facts) = (correlation.trace(span.trace), correlation.facts(span));
+    let Some(usage) = facts.usage.as_deref() else { return false };
+    let top = |node| trace.upwards(node).last().unwrap_or(node);
+    let may_be_below = |lower, upper| {
+        trace[upper].facts.is_spanning(&trace[lower].facts)
+            && trace[top(lower)].is_missing()
+            && top(lower) != top(upper)
+    };
+    let limit = if trace.head().is_pinned { usize::MAX } else { RECENT_CALLS };
+    trace.recent_usage().take(limit).filter(|&other| other != span.node).any(|other| {
+        let Some(theirs) = trace[other].facts.usage.as_deref() else { return false };
+        let is_twin = agree(usage, theirs)
+            && (theirs.call.process, theirs.call.scope) != (usage.call.process, usage.call.scope);
+        let is_counted_sum = theirs.is_counted() && theirs.claim == Claim::Sum;
+        let is_named = usage.call.response.is_some() && usage.call.response == theirs.call.response;
+        !is_named
+            && ((is_twin || is_counted_sum) && may_be_below(span.node, other)
+                || is_twin && may_be_below(other, span.node))
+    })
 }
 
-impl Covered {
-    fn add(&mut self, other: Self) {
-        if other.calls > 0 {
-            let (input, output) =
-                (self.input.saturating_add(other.input), self.output.saturating_add(other.output));
-            *self = Self { calls: self.calls.saturating_add(other.calls), input, output, ..other };
-        }
-    }
+fn agree(own: &Usage, other: &Usage) -> bool {
+    other.may_be_call()
+        && own.amount.input == other.amount.input
+        && (own.amount.input > 0 || own.amount.output == other.amount.output)
+        && own.call.model.agrees_with(other.call.model, true)
 }
 
-impl Counter {
-    pub fn derive(&self, work: &mut Work, state: &mut State) {
-        if work.facts.iter().any(|facts| facts.usage.is_some()) || !state.usage.covered.is_empty() {
-            let repeated = self.match_peers(work, state);
-            self.match_ancestors(work, state, &repeated);
-        }
-    }
-
-    /// Compares each call with those already counted. Gives, for each span, whether it came before.
-    fn match_peers(&self, Work { batch, facts, forest, .. }: &mut Work, state: &mut State) -> Vec<bool> {
-        let tables = &mut state.usage;
-        let mut order: Vec<_> = (0..facts.len()).filter(|&index| facts[index].has_nonzero_usage()).collect();
-        // A span with a parent keeps the cost in its run, and the provider's SDK counts best.
-        order.sort_by_key(|&index| {
-            let claim = facts[index].usage.as_ref().map(|usage| usage.claim);
-            (batch.span(index).parent().is_none(), claim, !facts[index].identity.has(Traits::PROVIDER_SDK))
-        });
-        let (mut repeated, mut counted_here) = (vec![false; facts.len()], HashMap::default());
-        for index in order {
-            let (span, identity) = (batch.span(index), facts[index].identity);
-            let Some(mut usage) = facts[index].usage.take() else { continue };
-            let (key, trace) = (span.context().key(), span.context().trace.key());
-            if let Some(seen) = tables.calls.seen.get(key) {
-                repeated[index] = true;
-                usage.verdict = match *seen {
-                    Seen::Counted(_) => Verdict::Counted,
-                    Seen::CopyOf(counted) => Verdict::CopyOf(counted),
-                    Seen::Aggregate => Verdict::Aggregate,
-                };
-            } else if usage.claim != Claim::Sum {
-                let call = usage.call(span);
-                let outer = span.parent().filter(|_| forest.parents[index].is_none()).map(MemoryKey::key);
-                let wraps_it = |key: &u64| {
-                    let outer =
-                        tables.calls.counted(*key).filter(|outer| !outer.has_other_response(call.response));
-                    outer.is_some_and(|outer| {
-                        outer.print == call.print || (outer.may_be_sum && outer.input >= call.input)
-                    })
-                };
-                let original = outer.filter(wraps_it).or_else(|| tables.calls.original_of(&call));
-                match original.and_then(|key| Some((key, tables.calls.counted(key)?.span))) {
-                    Some((original, counted)) => {
-                        usage.verdict = Verdict::CopyOf(counted);
-                        tables.calls.absorb(original, &call);
-                        tables.calls.record(key, Seen::CopyOf(counted));
-                        if let Some(counted) =
-                            counted_here.get(&original).and_then(|&at: &usize| facts[at].usage.as_mut())
-                        {
-                            self.take_from_copy(
-                                counted,
-                                &usage,
-                                identity.has(Traits::PROVIDER_SDK),
-                                span.start(),
-                            );
-                        }
-                    }
-                    None => {
-                        tables.calls.record(key, Seen::Counted(call));
-                        counted_here.insert(key, index);
-                    }
-                }
-                if !identity.has(Traits::DURABLE) {
-                    tables.traces_with_calls.renew(trace, PARENT_LIFETIME);
-                    state.woken.push(Awaited::Call.of(trace));
-                }
-            }
-            facts[index].usage = Some(usage);
-        }
-        repeated
-    }
-
-    fn take_from_copy(&self, counted: &mut Usage, copy: &Usage, is_provider_sdk: bool, time: u64) {
-        let (best, other) =
-            if is_provider_sdk { (copy.counts, counted.counts) } else { (counted.counts, copy.counts) };
-        let merged = (best.completed_by(other), counted.reported.or(copy.reported));
-        let lacks_listing = counted.cost.is_none() && copy.cost.is_some();
-        if lacks_listing {
-            counted.tariff = copy.tariff.clone();
-        }
-        if lacks_listing || merged != (counted.counts, counted.reported) {
-            (counted.counts, counted.reported) = merged;
-            counted.tier = counted.tier.take().or_else(|| copy.tier.clone());
-            self.price(counted, time);
-        }
-    }
-
-    /// Carries the counted usage up the tree, and takes away that of each span that repeats it.
-    fn match_ancestors(
-        &self,
-        Work { batch, facts, forest, .. }: &mut Work,
-        state: &mut State,
-        repeated: &[bool],
-    ) {
-        let tables = &mut state.usage;
-        let mut below = vec![Covered::default(); facts.len()];
-        for index in forest.bottom_up.iter().map(|&index| index as usize) {
-            let (span, facts, mut covered) = (batch.span(index), &mut facts[index], below[index]);
-            if !tables.covered.is_empty() {
-                covered.add(tables.covered.take(span.context().key()).unwrap_or_default());
-            }
-            if facts.has_nonzero_usage() && !repeated[index] {
-                let is_resumed = !facts.waited.is_zero();
-                let own = self.judge(span, facts, covered, tables);
-                // A sum that waited told its ancestors when it first came.
-                covered.add(own.filter(|_| !is_resumed).unwrap_or_default());
-            }
-            // What a tool does is not part of the model call that asked for it.
-            if covered.calls == 0 || facts.identity.role == Role::Tool {
-                continue;
-            }
-            match (forest.parents[index], span.parent()) {
-                (Some(parent), _) => below[parent as usize].add(covered),
-                (None, Some(parent)) if !facts.identity.has(Traits::DURABLE) => {
-                    tables.covered.renew(parent.key(), PARENT_LIFETIME).add(covered);
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// Gives the span's own usage, unless it turns out to repeat what is `covered` or shown elsewhere.
-    fn judge(&self, span: Span, facts: &mut Facts, covered: Covered, tables: &mut Tables) -> Option<Covered> {
-        let (key, trace) = (span.context().key(), span.context().trace.key());
-        let usage = facts.usage.as_mut().filter(|usage| usage.verdict == Verdict::Counted)?;
-        let (input, output) = usage.counts.pair();
-        let response = usage.response.unwrap_or(0);
-        let is_equal = covered.calls > 0 && (covered.input, covered.output) == (input, output);
-        let is_other_call = response != 0 && covered.response != 0 && response != covered.response;
-        let (verdict, seen) = match usage.claim {
-            Claim::Call | Claim::Likely if covered.calls == 1 && is_other_call => (Verdict::Counted, None),
-            Claim::Call if is_equal && covered.calls == 1 => {
-                (Verdict::CopyOf(covered.last), Some(Seen::CopyOf(covered.last)))
-            }
-            Claim::Call if !is_equal => (Verdict::Counted, None),
-            _ if covered.calls > 0 => (Verdict::Aggregate, Some(Seen::Aggregate)),
-            Claim::Sum if tables.traces_with_calls.get(trace).is_some() => {
-                (Verdict::Aggregate, Some(Seen::Aggregate))
-            }
-            _ => (Verdict::Counted, None),
+/// The spans above and below that agree. A call that already has a copy from this span's scope
+/// is another call, such as a second attempt.
+fn relatives<'a>(correlation: &'a Correlation, span: SpanRef) -> impl Iterator<Item = SpanRef> + 'a {
+    let (trace, own) = (correlation.trace(span.trace), correlation.usage(span));
+    let above = trace.ancestors(span.node).filter(move |&above| {
+        let scopes = |own: &Usage, theirs: &Usage| (own.call.scope, theirs.call.scope);
+        let Some((own_scope, their_scope)) =
+            own.zip(trace[above].facts.usage.as_deref()).map(|(own, theirs)| scopes(own, theirs))
+        else {
+            return false;
         };
-        usage.verdict = verdict;
-        if let Some(seen) = seen {
-            tables.calls.record(key, seen);
-            return None;
-        }
-        if usage.claim == Claim::Sum {
-            self.price(usage, span.start());
-            let call = usage.call(span);
-            if !facts.wait_for(Awaited::Call.of(trace), self.wait) {
-                tables.calls.record(key, Seen::Counted(call));
-            }
-        }
-        Some(Covered { calls: 1, input, output, last: span.context().span, response })
-    }
-}
-
-impl Facts {
-    /// Failed calls all report zeros, which says nothing of whether they are the same call.
-    fn has_nonzero_usage(&self) -> bool {
-        self.usage
-            .as_ref()
-            .is_some_and(|usage| usage.counts.pair() != (0, 0) || usage.reported.is_some() || usage.is_priced)
-    }
-}
-
-impl Usage {
-    fn call(&self, span: Span) -> Call {
-        let (input, output) = self.counts.pair();
-        // Spans with a cost and no counts have nothing to compare.
-        let counts = if input + output == 0 {
-            u128::from(span.context().key())
-        } else {
-            u128::from(input) << 64 | u128::from(output)
+        let is_rival = |other| {
+            let is_decided =
+                |usage: &Usage| usage.call.scope == own_scope && usage.counting != Counting::Undecided;
+            trace[other].facts.usage.as_deref().is_some_and(is_decided)
+                && !trace.upwards(span.node).any(|node| node == other)
+                && !trace.upwards(other).any(|node| node == span.node)
         };
-        Call {
-            span: span.context().span,
-            trace: span.context().trace.key() as u32,
-            input: input.try_into().unwrap_or(u32::MAX),
-            print: xxh3_64_with_seed(&counts.to_le_bytes(), self.resource),
-            response: self.response.unwrap_or(0),
-            start: span.start(),
-            end: span.end(),
-            scopes: [self.scope, 0, 0, 0],
-            may_be_sum: self.claim != Claim::Call,
+        own_scope == their_scope || !trace.descendants(above).take(RECENT_CALLS).any(is_rival)
+    });
+    let agrees = move |relative: &SpanRef| {
+        own.zip(correlation.usage(*relative)).is_some_and(|(own, other)| agree(own, other))
+    };
+    above.chain(trace.descendants(span.node)).map(move |node| span.with(node)).filter(agrees)
+}
+
+fn add_by_response(correlation: &mut Correlation, own: Peer, twins: &mut Vec<Twin>) {
+    let is_same = |peer: &Peer| {
+        own.call.model.agrees_with(peer.call.model, true)
+            && (peer.trace == own.trace || peer.overlaps(&own, ID_SLACK_NANOS))
+    };
+    for peer in correlation.memory.peers.with_response_of(own).filter(is_same).collect::<Vec<_>>() {
+        twins.push(locate(correlation, peer.trace, peer.span));
+    }
+}
+
+/// The closest in time of the overlapping calls that have no copy from this scope yet.
+fn partner(correlation: &mut Correlation, own: Peer) -> Option<Twin> {
+    loop {
+        let may_be_same = |peer: &Peer| {
+            let is_other_response =
+                own.call.response.zip(peer.call.response).is_some_and(|(own, theirs)| own != theirs);
+            own.input > 0 && !is_other_response && own.call.model.agrees_with(peer.call.model, false)
+        };
+        let candidates = correlation.memory.peers.overlapping(own).filter(|(_, peer)| may_be_same(peer));
+        let distance = |peer: &Peer| {
+            (peer.start.abs_diff(own.start).saturating_add(peer.end.abs_diff(own.end)), peer.span)
+        };
+        let (entry, peer) = candidates.min_by_key(|(_, peer)| distance(peer))?;
+        correlation.memory.peers.mark_paired(entry, own.call.scope);
+        let twin = locate(correlation, peer.trace, peer.span);
+        let is_taken =
+            |usage: &Usage| usage.call.scope == own.call.scope || usage.copy_scopes.contains(&own.call.scope);
+        match original_of(correlation, twin) {
+            Some(Twin::Known(original)) if correlation.usage(original).is_some_and(is_taken) => {}
+            _ => return Some(twin),
         }
+    }
+}
+
+fn locate(correlation: &mut Correlation, trace: u64, span: SpanId) -> Twin {
+    let known = correlation.find(trace, span).filter(|&known| correlation.usage(known).is_some());
+    known.map_or(Twin::Forgotten(trace, span), Twin::Known)
+}
+
+/// The span that counts for a twin, if that has been decided.
+fn original_of(correlation: &mut Correlation, twin: Twin) -> Option<Twin> {
+    let Twin::Known(span) = twin else { return Some(twin) };
+    match correlation.usage(span)?.counting {
+        Counting::Counted => Some(twin),
+        Counting::CopyOf(id, trace) => {
+            Some(locate(correlation, trace.unwrap_or(correlation.trace_key(span)), id))
+        }
+        Counting::Undecided | Counting::Repeats => None,
+    }
+}
+
+/// A span with a parent keeps the cost in its run, and the provider's own SDK counts best.
+fn precedence(correlation: &Correlation, span: SpanRef) -> impl Ord + use<> {
+    let (node, usage) = (&correlation[span], correlation.usage(span));
+    let is_from_sdk =
+        usage.and_then(|usage| usage.details.as_ref()).is_some_and(|own| own.is_from_provider_sdk);
+    (
+        node.facts.parent.is_none(),
+        usage.map(|usage| usage.claim),
+        !is_from_sdk,
+        node.facts.end(),
+        node.height(),
+        node.facts.id,
+    )
+}
+
+fn make_copy(correlation: &mut Correlation, copy: SpanRef, original: Twin) {
+    let (trace, id) = match original {
+        Twin::Known(span) => (correlation.trace_key(span), correlation.facts(span).id),
+        Twin::Forgotten(trace, id) => (trace, id),
+    };
+    correlation
+        .set_counting(copy, Counting::CopyOf(id, (trace != correlation.trace_key(copy)).then_some(trace)));
+    let (Twin::Known(original), Some(theirs)) = (original, correlation.usage(copy).cloned()) else { return };
+    // A span with no parent is in no run, so the copy takes the call to its own.
+    let hands_over = correlation.facts(original).parent.is_none() && correlation.facts(copy).parent.is_some();
+    let Some(counted) = correlation.usage_mut(original) else { return };
+    counted
+        .copy_scopes
+        .extend((!counted.copy_scopes.contains(&theirs.call.scope)).then_some(theirs.call.scope));
+    theirs.details.iter().for_each(|details| counted.learn_from(details));
+    if hands_over && counted.share == Share::Open {
+        counted.share = Share::None;
+        let amount = counted.amount;
+        correlation
+            .usage_mut(copy)
+            .into_iter()
+            .for_each(|usage| (usage.share, usage.amount) = (Share::Open, amount));
     }
 }

@@ -1,6 +1,7 @@
 //! Reads a span's token counts, and brings them to one meaning: input includes the cache, and
 //! output includes reasoning.
 
+use serde::{Deserialize, Serialize};
 use spanway_model::Batch;
 
 use super::json::UsageJson;
@@ -8,7 +9,7 @@ use crate::dialect::Field;
 use crate::recognise::Fields;
 
 /// `None` is a count that the emitter did not give, which is not the same as 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counts {
     pub input: Option<u64>,
     pub output: Option<u64>,
@@ -97,18 +98,5 @@ impl Counts {
     /// Input and output, with 0 for a missing one.
     pub fn pair(&self) -> (u64, u64) {
         (self.input.unwrap_or(0), self.output.unwrap_or(0))
-    }
-
-    /// These counts, with the details that only `other` has.
-    pub fn completed_by(self, other: Self) -> Self {
-        let has_same_input = self.input == other.input;
-        let detail = |own: Option<u64>, theirs: Option<u64>| own.or(theirs.filter(|_| has_same_input));
-        Self {
-            cache_read: detail(self.cache_read, other.cache_read),
-            cache_write: detail(self.cache_write, other.cache_write),
-            cache_write_hour: detail(self.cache_write_hour, other.cache_write_hour),
-            reasoning: self.reasoning.or(other.reasoning),
-            ..self
-        }
     }
 }

@@ -1,29 +1,35 @@
 //! `usage`: each model call is counted and priced on exactly one span, so that adding up every
 //! span gives the true total.
 
-mod calls;
 mod catalog;
 mod config;
 mod copies;
 mod counts;
+mod facts;
 mod json;
 mod price;
 mod read;
+mod sums;
 mod write;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use spanway_model::SpanId;
+use spanway_model::Batch;
 use spanway_settings::Globs;
 
 pub use self::catalog::Catalog;
 pub use self::config::UsageConfig;
-pub use self::copies::Tables;
-use self::counts::Counts;
-use self::price::{Cost, Pricer, Tariff};
+pub use self::facts::{Amount, Call, Claim, Counting, Share, Usage};
+use self::price::Pricer;
+use crate::traces::Peer;
+use crate::{
+    Chain, Correlation, Declarations, Leaving, Lexicon, Processor, ProcessorConfig, SpanReader, SpanRef,
+    Stage, Wait,
+};
 
-pub struct Counter {
+struct UsageProcessor {
+    lexicon: Arc<Lexicon>,
     pricer: Pricer,
     exclusive_input: Globs,
     wait: Duration,
@@ -31,69 +37,108 @@ pub struct Counter {
     trusts_names: bool,
 }
 
-impl Counter {
-    pub fn new(config: &UsageConfig, wait: Duration, trusts_names: bool) -> anyhow::Result<Self> {
-        config.validate()?;
-        Ok(Self {
-            pricer: Pricer::new(config),
-            exclusive_input: config.exclusive_input.clone(),
-            wait,
-            trusts_names,
-        })
+impl ProcessorConfig for UsageConfig {
+    fn declare(&self, pipeline: &mut Declarations) {
+        (pipeline.remembers_traces, pipeline.counts_usage) = (true, true);
+        pipeline.spellings.extend(self.own_fields().map(|(field, key)| (field, key.to_owned())));
     }
 
-    pub fn catalog(&self) -> &Catalog {
-        &self.pricer.catalog
+    fn build(&self, pipeline: &Declarations, lexicon: &Arc<Lexicon>) -> anyhow::Result<Box<dyn Processor>> {
+        self.validate()?;
+        Ok(Box::new(UsageProcessor {
+            lexicon: lexicon.clone(),
+            pricer: Pricer::new(self),
+            exclusive_input: self.exclusive_input.clone(),
+            wait: pipeline.wait(),
+            trusts_names: !pipeline.rebuilds_names,
+        }))
     }
 }
 
-/// The usage that one span reports.
-pub struct Usage {
-    claim: Claim,
-    verdict: Verdict,
-    counts: Counts,
-    cost: Option<Cost>,
-    /// The emitter's own figure.
-    reported: Option<Cost>,
-    /// An earlier pass chose `cost`, and has applied the multiplier.
-    is_priced: bool,
-    tariff: Arc<Tariff>,
-    tier: Option<String>,
-    /// Hashes of the response id, the resource and the scope's name.
-    response: Option<u64>,
-    resource: u64,
-    scope: u32,
+impl Chain {
+    /// The price list that `usage` reads, for whoever keeps it fresh.
+    pub fn catalog(&self) -> Option<&Catalog> {
+        self.find().map(|usage: &UsageProcessor| &usage.pricer.catalog)
+    }
 }
 
-/// How surely a span with usage is a model call.
-#[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
-enum Claim {
-    /// Its dialect says so.
-    Call,
-    /// It has no role, but names a model.
-    Likely,
-    /// An agent, step or wrapper, which counts only if no call does.
-    Sum,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Verdict {
-    Counted,
-    CopyOf(SpanId),
-    /// It repeats the usage of the calls inside it.
-    Aggregate,
-}
-
-impl Usage {
-    pub fn is_counted(&self) -> bool {
-        self.verdict == Verdict::Counted
+impl Processor for UsageProcessor {
+    fn stage(&self) -> Stage {
+        Stage::Count
     }
 
-    /// The input, output and cost that this span adds to the totals. A failed or pending call that
-    /// used nothing adds none.
-    pub fn counted(&self) -> Option<(u64, u64, Option<f64>)> {
-        let ((input, output), cost) = (self.counts.pair(), self.cost.map(|cost| cost.total));
-        let used_something = input + output > 0 || cost.is_some_and(|cost| cost > 0.0);
-        (self.is_counted() && used_something).then_some((input, output, cost))
+    fn reader<'a>(&'a self, batch: &Batch) -> Option<SpanReader<'a>> {
+        let mut reader = read::UsageReader::new(self, batch);
+        Some(Box::new(move |span| {
+            span.facts.usage = reader.read(span.batch, span.index, span.identity, span.fields)
+        }))
+    }
+
+    fn observe(&self, correlation: &mut Correlation, arrived: &[SpanRef]) {
+        for &span in arrived {
+            if let Some(peer) = Peer::of(correlation.trace_key(span), correlation.facts(span)) {
+                correlation.memory.peers.add(peer);
+            }
+        }
+    }
+
+    fn wait(&self, correlation: &mut Correlation, span: SpanRef) -> Option<Wait> {
+        let lacks_evidence = match correlation.undecided(span)?.claim {
+            Claim::Sum => sums::lacks_calls(correlation, span),
+            Claim::Call | Claim::Likely => copies::may_prove_related(correlation, span),
+        };
+        lacks_evidence.then(|| correlation.wait(span, self.wait))
+    }
+
+    fn correlate(&self, correlation: &mut Correlation, leaving: &[SpanRef]) {
+        let mut spans: Vec<_> =
+            leaving.iter().copied().filter(|&span| correlation.usage(span).is_some()).collect();
+        // Calls before sums, and from the leaves up. Never by arrival, which batching changes.
+        spans.sort_by_cached_key(|&span| {
+            let (node, is_sum) =
+                (&correlation[span], correlation.usage(span).is_some_and(|own| own.claim == Claim::Sum));
+            (is_sum, node.height(), node.facts.start, node.facts.id)
+        });
+        for &span in &spans {
+            match correlation.undecided(span).map(|usage| usage.claim) {
+                Some(Claim::Sum) => sums::decide(correlation, span),
+                Some(Claim::Call | Claim::Likely) => copies::decide(correlation, span),
+                None => {}
+            }
+        }
+        for span in spans {
+            let usage = correlation.facts(span).usage.clone();
+            if let Some(verdict) = correlation.verdict(span) {
+                verdict.usage = usage;
+            }
+        }
+    }
+
+    fn finish(&self, leaving: &mut Leaving) {
+        leaving.each(|mut span, verdict| {
+            if let Some(usage) = &verdict.usage {
+                self.write(&mut span.attributes(), usage, verdict.is_repeat);
+            }
+        });
+    }
+}
+
+impl Correlation<'_> {
+    #[inline]
+    pub(crate) fn usage(&self, span: SpanRef) -> Option<&Usage> {
+        self.facts(span).usage.as_deref()
+    }
+
+    pub(crate) fn usage_mut(&mut self, span: SpanRef) -> Option<&mut Usage> {
+        self.edit(span).facts.usage.as_deref_mut()
+    }
+
+    #[inline]
+    fn undecided(&self, span: SpanRef) -> Option<&Usage> {
+        self.usage(span).filter(|usage| usage.counting == Counting::Undecided)
+    }
+
+    fn set_counting(&mut self, span: SpanRef, counting: Counting) {
+        self.usage_mut(span).into_iter().for_each(|usage| usage.set_counting(counting));
     }
 }

@@ -2,17 +2,20 @@
 
 use foldhash::HashSet;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::{self, Catalog, Listing};
 use super::config::{Rates, UsageConfig};
 use super::counts::Counts;
+use super::facts::Model;
 use crate::dialect::Shape;
 
 const MAX_REPORTED_MODELS: usize = 200;
 /// No single call costs this much, and sums of such amounts stay finite.
 const MAX_COST: f64 = 1e12;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cost {
     pub total: f64,
     pub input: Option<f64>,
@@ -20,7 +23,7 @@ pub struct Cost {
     pub source: Source,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Source {
     Override,
     Reported,
@@ -62,6 +65,13 @@ pub struct Tariff {
     pub model: Option<String>,
     rates: Option<Rates>,
     listing: Option<Listing>,
+    pub identity: Model,
+}
+
+impl Tariff {
+    pub fn has_rates(&self) -> bool {
+        self.listing.is_some() || self.rates.is_some()
+    }
 }
 
 pub struct Pricer {
@@ -96,7 +106,13 @@ impl Pricer {
                     .is_none_or(|glob| providers.into_iter().flatten().any(|name| glob.matches(name)))
         };
         let rates = self.config.prices.iter().find(applies).cloned();
-        Tariff { provider: conventional, model: names.clone().next().map(str::to_owned), rates, listing }
+        let (model, hash) = (names.clone().next(), |name: &str| xxh3_64(name.as_bytes()) as u32);
+        let identity = match (&listing, model) {
+            (Some(listing), _) => Model::Listed(hash(listing.family())),
+            (None, Some(model)) => Model::Unlisted(hash(model)),
+            (None, None) => Model::Unnamed,
+        };
+        Tariff { provider: conventional, model: model.map(str::to_owned), rates, listing, identity }
     }
 
     pub fn cost(
@@ -124,12 +140,12 @@ impl Pricer {
     }
 
     /// Counts a call that has no price, and says once for each model how to give it one.
-    pub fn report_unpriced(&self, tariff: &Tariff) {
-        let (mut known, model) = (self.unpriced.lock(), tariff.model.as_deref().unwrap_or("(none)"));
+    pub fn report_unpriced(&self, named: Option<&str>, lacks_rates: bool) {
+        let (mut known, model) = (self.unpriced.lock(), named.unwrap_or("(none)"));
         let is_new = known.len() < MAX_REPORTED_MODELS && known.insert(model.to_owned());
         let label = if known.contains(model) { model } else { "(other)" };
         metrics::counter!("spanway_unpriced_calls_total", "model" => label.to_owned()).increment(1);
-        if is_new && tariff.model.is_some() && tariff.listing.is_none() && tariff.rates.is_none() {
+        if is_new && named.is_some() && lacks_rates {
             tracing::warn!(
                 "no price is known for the model {model:?}, so its calls carry no cost; give its dollars per million \
                  tokens as processors: {{usage: {{prices: [{{model: {model:?}, input: 0.0, output: 0.0}}]}}}}"

@@ -3,51 +3,50 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use spanway_model::{Attributes, Batch, Key, Value};
+use spanway_model::{Attributes, Batch, Key, Span, SpanId, Value};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::UsageProcessor;
 use super::counts::{Counts, InputRule};
+use super::facts::{Amount, Call, Claim, Counting, Details, Usage};
 use super::json::{self, UsageJson};
 use super::price::{Cost, Source, Tariff};
-use super::{Claim, Counter, Usage, Verdict};
 use crate::dialect::{Field, Role, Traits};
 use crate::recognise::{Fields, Identity};
 
 /// Reads the spans of one request.
-pub struct Reader<'a> {
-    counter: &'a Counter,
+pub struct UsageReader<'a> {
+    processor: &'a UsageProcessor,
     scopes: Vec<Emitter>,
     tariffs: HashMap<u64, Arc<Tariff>>,
 }
 
 #[derive(Clone, Copy)]
 struct Emitter {
-    resource: u64,
+    process: u32,
     scope: u32,
     is_declared_exclusive: bool,
 }
 
-impl Counter {
-    pub fn reader(&self, batch: &Batch) -> Reader<'_> {
-        let resources: Vec<_> = batch.resources().map(resource_hash).collect();
-        let emitter = |scope: spanway_model::Scope| Emitter {
-            resource: resources[scope.resource_index()],
-            scope: xxh3_64(scope.name().as_bytes()) as u32 | 1,
-            is_declared_exclusive: self.exclusive_input.matches(scope.name()),
-        };
-        Reader { counter: self, scopes: batch.scopes().map(emitter).collect(), tariffs: HashMap::default() }
-    }
-}
-
 /// Hashes what tells one process from another. Instrumentations in one process may order their
-/// attributes differently, and `strip` may have removed some before a second pass.
-fn resource_hash(resource: Attributes) -> u64 {
+/// attributes differently, and an earlier spanway may have removed its command line.
+fn process_hash(resource: Attributes) -> u64 {
     let identifying = resource.iter().filter(|pair| !pair.key_bytes().starts_with(b"process.command"));
     identifying
         .fold(0, |sum, pair| sum.wrapping_add(xxh3_64_with_seed(pair.payload(), xxh3_64(pair.key_bytes()))))
 }
 
-impl Reader<'_> {
+impl<'a> UsageReader<'a> {
+    pub(super) fn new(processor: &'a UsageProcessor, batch: &Batch) -> Self {
+        let processes: Vec<_> = batch.resources().map(process_hash).collect();
+        let emitter = |scope: spanway_model::Scope| Emitter {
+            process: processes[scope.resource_index()] as u32,
+            scope: xxh3_64(scope.name().as_bytes()) as u32 | 1,
+            is_declared_exclusive: processor.exclusive_input.matches(scope.name()),
+        };
+        Self { processor, scopes: batch.scopes().map(emitter).collect(), tariffs: HashMap::default() }
+    }
+
     #[inline]
     pub fn read(
         &mut self,
@@ -69,14 +68,17 @@ impl Reader<'_> {
         if claim != Claim::Sum {
             name_call(batch, index, identity, fields, &tariff);
         }
-        fields.has_usage().then(|| self.usage(batch, index, identity, fields, claim, tariff))?
+        match fields.has_usage() {
+            true => self.usage(batch, index, identity, fields, claim, &tariff),
+            false => earlier_copy(batch.span(index)),
+        }
     }
 
     fn tariff(&mut self, batch: &Batch, fields: &Fields) -> Arc<Tariff> {
         let names = [Field::Provider, Field::RequestModel, Field::ResponseModel];
         let bytes = |field| fields.handle(field).map_or(&[][..], |handle| batch.attribute(handle).payload());
         let key = names.into_iter().fold(0, |seed, field| xxh3_64_with_seed(bytes(field), seed));
-        let make = || Arc::new(self.counter.pricer.tariff(names.map(|field| fields.text(batch, field))));
+        let make = || Arc::new(self.processor.pricer.tariff(names.map(|field| fields.text(batch, field))));
         self.tariffs.entry(key).or_insert_with(make).clone()
     }
 
@@ -87,7 +89,7 @@ impl Reader<'_> {
         identity: Identity,
         fields: &Fields,
         claim: Claim,
-        tariff: Arc<Tariff>,
+        tariff: &Tariff,
     ) -> Option<Box<Usage>> {
         let span = batch.span(index);
         let emitter = self.scopes[span.scope_index()];
@@ -116,24 +118,19 @@ impl Reader<'_> {
         if counts.is_absent() && reported.is_none() && !has_own_keys {
             return None;
         }
-        let mut usage = Box::new(Usage {
-            claim,
-            verdict: Verdict::Counted,
+        // An earlier pass has chosen its cost, and applied the multiplier.
+        let tier = fields.text(batch, Field::ServiceTier).or(json.service_tier.as_deref());
+        let cost =
+            earlier.or_else(|| self.processor.pricer.cost(tariff, &counts, reported, tier, span.start()));
+        let details = Details {
             counts,
-            cost: earlier,
-            reported: reported.filter(|_| earlier.is_none()),
-            is_priced: earlier.is_some(),
-            tariff,
-            tier: fields.text(batch, Field::ServiceTier).map(str::to_owned).or(json.service_tier),
-            response: payload(Field::ResponseId).map(xxh3_64),
-            resource: emitter.resource,
-            scope: emitter.scope,
-        });
-        // A sum is nearly always dropped, so it is priced only if it turns out to count.
-        if claim != Claim::Sum {
-            self.counter.price(&mut usage, span.start());
-        }
-        Some(usage)
+            cost,
+            is_from_provider_sdk: identity.has(Traits::PROVIDER_SDK),
+            unpriced: cost.is_none().then(|| (tariff.model.clone(), !tariff.has_rates())),
+        };
+        let response = payload(Field::ResponseId).map(|id| xxh3_64(id) as u32);
+        let call = Call { model: tariff.identity, response, process: emitter.process, scope: emitter.scope };
+        Some(Box::new(Usage::new(claim, call, details)))
     }
 
     fn name_tool_or_agent(&self, batch: &mut Batch, index: usize, identity: Identity, fields: &Fields) {
@@ -149,13 +146,10 @@ impl Reader<'_> {
         }
         if let Some(name) = fields.handle(field) {
             span.attributes().fill_from(key, name);
-        } else if self.counter.trusts_names && !identity.has(Traits::NAME_IS_CONTENT) {
+        } else if self.processor.trusts_names && !identity.has(Traits::NAME_IS_CONTENT) {
             let name = span.view().name();
-            let name = if name == "pi agent run" {
-                "pi"
-            } else {
-                name.strip_prefix(operation).unwrap_or(name).trim()
-            };
+            let name =
+                crate::pi::agent_name(name).unwrap_or(name.strip_prefix(operation).unwrap_or(name).trim());
             if !name.is_empty() {
                 span.set(key, &*name.to_owned());
             }
@@ -184,11 +178,11 @@ fn name_call(batch: &mut Batch, index: usize, identity: Identity, fields: &Field
     }
 }
 
-impl Counter {
-    pub(super) fn price(&self, usage: &mut Usage, time: u64) {
-        if !usage.is_priced {
-            usage.cost =
-                self.pricer.cost(&usage.tariff, &usage.counts, usage.reported, usage.tier.as_deref(), time);
-        }
-    }
+/// A copy that an earlier spanway has marked, which may bring its call into a run's totals.
+fn earlier_copy(span: Span) -> Option<Box<Usage>> {
+    let original = SpanId::from_hex(span.text(Key::CopyOf)?)?;
+    let count = |key| span.get(key).and_then(Value::as_count).unwrap_or(0);
+    let cost = span.get(Key::CopyCost).and_then(Value::as_number);
+    let amount = Amount { input: count(Key::CopyInput), output: count(Key::CopyOutput), cost };
+    Some(Box::new(Usage::decided(Counting::CopyOf(original, None), amount)))
 }

@@ -2,34 +2,39 @@
 
 use spanway_model::{AttributesMut, Key, Value};
 
-use super::{Counter, Usage, Verdict};
-use crate::Work;
+use super::UsageProcessor;
+use super::facts::{Counting, Details, Share, Usage};
 use crate::dialect::Field;
 use crate::lexicon::Lexicon;
 
-impl Counter {
-    pub fn write(&self, Work { batch, facts, .. }: &mut Work, lexicon: &Lexicon) {
-        for (index, facts) in facts.iter().enumerate() {
-            let Some(usage) = &facts.usage else { continue };
-            let mut span = batch.span_mut(index);
-            let mut attributes = span.attributes();
-            if usage.verdict == Verdict::Counted {
-                correct_other_spellings(&mut attributes, usage, lexicon);
-                write_own_keys(&mut attributes, usage);
-            } else {
-                attributes.retain(|pair| !lexicon.is_usage(pair.term(), pair.key_bytes()));
+impl UsageProcessor {
+    pub(super) fn write(&self, attributes: &mut AttributesMut, usage: &Usage, is_repeat: bool) {
+        let Some(details) = &usage.details else { return };
+        if usage.is_counted() {
+            correct_other_spellings(attributes, details, &self.lexicon);
+            write_own_keys(attributes, details);
+            if let (Some((model, lacks_rates)), None) = (&details.unpriced, details.cost)
+                && usage.amount.is_something()
+                && !is_repeat
+            {
+                self.pricer.report_unpriced(model.as_deref(), *lacks_rates);
             }
-            if let Verdict::CopyOf(counted) = usage.verdict {
-                attributes.set(Key::CopyOf, counted.hex().as_str());
-            }
-            if facts.wait.is_none() && matches!(usage.counted(), Some((_, _, None))) {
-                self.pricer.report_unpriced(&usage.tariff);
-            }
+            return;
+        }
+        attributes.retain(|pair| !self.lexicon.is_usage(pair.term(), pair.key_bytes()));
+        if let Counting::CopyOf(counted, _) = usage.counting {
+            attributes.set(Key::CopyOf, counted.hex().as_str());
+        }
+        // For a later spanway, which may never see the span that counts.
+        if usage.share == Share::Open {
+            attributes.set(Key::CopyInput, usage.amount.input);
+            attributes.set(Key::CopyOutput, usage.amount.output);
+            usage.amount.cost.into_iter().for_each(|cost| attributes.set(Key::CopyCost, cost));
         }
     }
 }
 
-fn write_own_keys(attributes: &mut AttributesMut, Usage { counts, cost, .. }: &Usage) {
+fn write_own_keys(attributes: &mut AttributesMut, Details { counts, cost, .. }: &Details) {
     let counted = [
         (Key::InputTokens, counts.input),
         (Key::OutputTokens, counts.output),
@@ -55,7 +60,7 @@ fn write_own_keys(attributes: &mut AttributesMut, Usage { counts, cost, .. }: &U
 /// Backends read the emitter's own keys too, so none may disagree with ours or hold nonsense.
 fn correct_other_spellings(
     attributes: &mut AttributesMut,
-    Usage { counts, cost, .. }: &Usage,
+    Details { counts, cost, .. }: &Details,
     lexicon: &Lexicon,
 ) {
     let (mut corrections, mut kept) = (Vec::new(), 0);

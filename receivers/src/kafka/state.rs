@@ -22,7 +22,9 @@ const PIECE_LEN: usize = 512 << 10;
 /// So many pieces are written at a time.
 const PIECES_IN_FLIGHT: usize = 32;
 pub const TIMEOUT: Duration = Duration::from_secs(10);
-const FORMAT: &str = "spanway-state-1";
+const FORMAT: &str = "spanway-state-2";
+/// Its records are of kinds that are still read.
+const OLDER_FORMAT: &str = "spanway-state-1";
 
 /// The pieces that make up one state. It is stored as the metadata of the committed offset.
 #[derive(Clone, PartialEq)]
@@ -38,7 +40,8 @@ impl Pointer {
 
     /// `None` for another program's metadata.
     pub fn parse(metadata: &str) -> Option<Self> {
-        let mut words = metadata.strip_prefix(FORMAT)?.strip_prefix(' ')?.split(' ');
+        let mut words = metadata.split(' ');
+        words.next().filter(|format| [FORMAT, OLDER_FORMAT].contains(format))?;
         let mut number = || words.next()?.parse().ok();
         Some(Self { owner: number()?, pieces: number()?..number()? })
     }

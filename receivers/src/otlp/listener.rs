@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
-use super::Door;
+use super::ListenerConfig;
 use super::answer::{Failure, Protocol};
 use super::body::Lingering;
 use super::descriptors::Descriptor;
@@ -50,12 +50,12 @@ pub struct Listener {
 
 impl Listener {
     /// Connections queue up until [`Self::start`].
-    pub fn bind(door: &Door) -> io::Result<Self> {
+    pub fn bind(config: &ListenerConfig) -> io::Result<Self> {
         Descriptor::raise_limit();
-        let (sockets, endpoint) = door.endpoint.bind()?;
+        let (sockets, endpoint) = config.endpoint.bind()?;
         Ok(Self {
             endpoint,
-            settings: watch::Sender::new(door.settings.clone()),
+            settings: watch::Sender::new(config.settings.clone()),
             stop: CancellationToken::new(),
             connections: TaskTracker::new(),
             sockets: sockets.into_iter().map(TcpListener::from_std).collect::<Result<_, _>>()?,
@@ -67,9 +67,9 @@ impl Listener {
         &self.endpoint
     }
 
-    /// Serves `door` from now on, on the connections that are open too.
-    pub fn start(&mut self, door: &Door) {
-        self.settings.send_replace(door.settings.clone());
+    /// Serves `config` from now on, on the connections that are open too.
+    pub fn start(&mut self, config: &ListenerConfig) {
+        self.settings.send_replace(config.settings.clone());
         for socket in self.sockets.drain(..) {
             let accept =
                 accept(socket, self.settings.subscribe(), self.connections.clone(), self.stop.clone());

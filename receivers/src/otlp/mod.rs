@@ -26,17 +26,17 @@ use self::listener::Settings;
 
 /// A receiver's ports, checked and ready to serve.
 pub struct Receiver {
-    pub ports: Vec<Door>,
+    pub ports: Vec<ListenerConfig>,
 }
 
 /// What one port does with its connections.
-pub struct Door {
+pub struct ListenerConfig {
     pub protocol: &'static str,
     pub endpoint: Endpoint,
     settings: Settings,
 }
 
-impl Door {
+impl ListenerConfig {
     pub fn uses_tls(&self) -> bool {
         self.settings.tls.is_some()
     }
@@ -49,7 +49,7 @@ impl Receiver {
         let max_depth =
             MaxDepth::new(limits.max_nesting_depth).context("limits.max_nesting_depth can be at most 30")?;
         let budget = Budget::new(limits.max_bytes_in_flight.get());
-        let door = |(protocol, port, endpoint): (&'static str, &config::Port, Endpoint)| {
+        let listener = |(protocol, port, endpoint): (&'static str, &config::Port, Endpoint)| {
             let own_limit = port.max_request_body_size.or(port.max_recv_msg_size_mib.map(ByteSize::mib));
             let max_bytes = own_limit.filter(|size| size.0 > 0).unwrap_or(limits.max_request_size);
             ensure!(
@@ -77,9 +77,9 @@ impl Receiver {
                 max_connections: limits.max_connections,
                 service: layers::stack(handler, port).with_context(|| format!("protocols.{protocol}"))?,
             };
-            Ok(Door { protocol, endpoint, settings })
+            Ok(ListenerConfig { protocol, endpoint, settings })
         };
-        let ports = config.ports().map(door).collect::<anyhow::Result<Vec<_>>>()?;
+        let ports = config.ports().map(listener).collect::<anyhow::Result<Vec<_>>>()?;
         ensure!(
             !ports.is_empty(),
             "no protocol is on; add `protocols: {{grpc: , http: }}` for the usual ports"

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use parking_lot::RwLock;
 use spanway_model::{Accepted, Consumer, Export, NewShard, Refusal};
-use spanway_processors::Work;
+use spanway_processors::Prepared;
 
 use crate::Pipeline;
 use crate::shard::Lanes;
@@ -15,23 +15,23 @@ const REPEAT_WARNING: &str =
 
 /// Clones share their list of pipelines.
 #[derive(Clone, Default)]
-pub struct Inlet(Arc<RwLock<Arc<[Arc<Pipeline>]>>>);
+pub struct FanOut(Arc<RwLock<Arc<[Arc<Pipeline>]>>>);
 
-impl Inlet {
+impl FanOut {
     pub fn set_pipelines(&self, pipelines: Vec<Arc<Pipeline>>) {
         *self.0.write() = pipelines.into();
     }
 
     pub fn consumer(&self) -> Consumer {
-        let inlet = self.clone();
-        Consumer::new(tower::service_fn(move |export| accept(inlet.0.read().clone(), export)))
+        let fan_out = self.clone();
+        Consumer::new(tower::service_fn(move |export| accept(fan_out.0.read().clone(), export)))
     }
 
     /// For a receiver that stores the processors' state itself.
     pub fn shards(&self) -> NewShard {
-        let inlet = self.clone();
+        let fan_out = self.clone();
         Arc::new(move |signal| {
-            let pipelines = inlet.0.read();
+            let pipelines = fan_out.0.read();
             Box::new(Lanes::new(pipelines.iter().filter(|pipeline| pipeline.signal() == signal)))
         })
     }
@@ -41,7 +41,7 @@ async fn accept(pipelines: Arc<[Arc<Pipeline>]>, export: Export) -> Result<Accep
     let pipelines: Vec<_> = pipelines.iter().filter(|pipeline| pipeline.signal() == export.signal).collect();
     // Every pipeline must have room before any of them changes, or a retry would repeat spans.
     let staged = pipelines.iter().map(|pipeline| pipeline.stage(&export)).collect::<Result<Vec<_>, _>>()?;
-    let mut accepted = summary(&staged.first().ok_or(Refusal::NoPipeline(export.signal))?.work);
+    let mut accepted = summary(&staged.first().ok_or(Refusal::NoPipeline(export.signal))?.prepared);
     drop(export);
     if accepted.items == 0 {
         return Ok(accepted);
@@ -57,8 +57,8 @@ async fn accept(pipelines: Arc<[Arc<Pipeline>]>, export: Export) -> Result<Accep
     outcomes.into_iter().collect::<Result<(), _>>().map(|()| accepted)
 }
 
-pub(crate) fn summary(work: &Work) -> Accepted {
-    let rejected = work.batch.rejected();
+pub(crate) fn summary(prepared: &Prepared) -> Accepted {
+    let rejected = prepared.batch.rejected();
     let message = (rejected.spans > 0).then(|| rejected.to_string());
-    Accepted { items: work.items() as u64, rejected: rejected.spans, message }
+    Accepted { items: prepared.items() as u64, rejected: rejected.spans, message }
 }

@@ -1,12 +1,16 @@
 //! The `attributes` and `resource` processors. They run after `strip`, so what the operator adds
 //! survives, and there is no content left for them to copy.
 
+use std::sync::Arc;
+
 use anyhow::{Context, ensure};
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
-use spanway_model::{Attribute, AttributesMut, Batch, Value, Vocabulary};
+use spanway_model::{Attribute, AttributesMut, Holder, Signal, Value, Vocabulary};
+
+use crate::{Declarations, ItemEditor, Leaving, Lexicon, Processor, ProcessorConfig, Stage};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -18,12 +22,6 @@ pub struct AttributesConfig {
 #[serde(deny_unknown_fields)]
 pub struct ResourceConfig {
     attributes: Vec<Action>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum AmendConfig {
-    Attributes(AttributesConfig),
-    Resource(ResourceConfig),
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -56,17 +54,55 @@ enum Scalar {
     Text(String),
 }
 
-pub struct Amend {
-    pub is_resource: bool,
-    actions: Vec<(Action, Option<Regex>)>,
+impl ProcessorConfig for AttributesConfig {
+    fn takes(&self, signal: Signal) -> anyhow::Result<bool> {
+        ensure!(
+            signal != Signal::Metrics,
+            "attributes does not work on metrics; use resource, or strip.deny"
+        );
+        Ok(true)
+    }
+
+    fn may_repeat(&self) -> bool {
+        true
+    }
+
+    fn declare(&self, pipeline: &mut Declarations) {
+        pipeline.written_keys.extend(written_keys(&self.actions, false));
+    }
+
+    fn build(&self, _: &Declarations, lexicon: &Arc<Lexicon>) -> anyhow::Result<Box<dyn Processor>> {
+        Ok(Box::new(AttributesProcessor::new(&self.actions, false, lexicon)?))
+    }
 }
 
-impl Amend {
-    pub fn new(config: &AmendConfig) -> anyhow::Result<Self> {
-        let (place, actions) = match config {
-            AmendConfig::Attributes(config) => ("processors.attributes.actions", &config.actions),
-            AmendConfig::Resource(config) => ("processors.resource.attributes", &config.attributes),
-        };
+impl ProcessorConfig for ResourceConfig {
+    fn takes(&self, _: Signal) -> anyhow::Result<bool> {
+        Ok(true)
+    }
+
+    fn may_repeat(&self) -> bool {
+        true
+    }
+
+    fn declare(&self, pipeline: &mut Declarations) {
+        pipeline.written_keys.extend(written_keys(&self.attributes, true));
+    }
+
+    fn build(&self, _: &Declarations, lexicon: &Arc<Lexicon>) -> anyhow::Result<Box<dyn Processor>> {
+        Ok(Box::new(AttributesProcessor::new(&self.attributes, true, lexicon)?))
+    }
+}
+
+struct AttributesProcessor {
+    is_resource: bool,
+    actions: Vec<(Action, Option<Regex>)>,
+    lexicon: Arc<Lexicon>,
+}
+
+impl AttributesProcessor {
+    fn new(actions: &[Action], is_resource: bool, lexicon: &Arc<Lexicon>) -> anyhow::Result<Self> {
+        let place = if is_resource { "attributes" } else { "actions" };
         let check = |action: &Action| {
             if matches!(action.action, Verb::Delete | Verb::Hash) {
                 ensure!(action.key.is_some() || action.pattern.is_some(), "set key or pattern");
@@ -86,35 +122,47 @@ impl Amend {
             .iter()
             .enumerate()
             .map(|(index, action)| check(action).with_context(|| format!("{place}[{index}]")));
-        Ok(Self {
-            is_resource: matches!(config, AmendConfig::Resource(_)),
-            actions: actions.collect::<Result<_, _>>()?,
-        })
+        Ok(Self { is_resource, actions: actions.collect::<Result<_, _>>()?, lexicon: lexicon.clone() })
     }
 
-    pub fn apply(&self, batch: &mut Batch, vocabulary: &Vocabulary) {
-        if self.is_resource {
-            let resources = batch.resources().len();
-            (0..resources).for_each(|index| self.edit(&mut batch.resource_mut(index), vocabulary));
-        } else {
-            (0..batch.len()).for_each(|index| self.edit(&mut batch.span_mut(index).attributes(), vocabulary));
-        }
-    }
-
-    pub fn edit(&self, attributes: &mut AttributesMut, vocabulary: &Vocabulary) {
+    fn edit(&self, attributes: &mut AttributesMut) {
         for (action, pattern) in &self.actions {
-            action.apply(pattern.as_ref(), attributes, vocabulary);
+            action.apply(pattern.as_ref(), attributes, &self.lexicon.vocabulary);
         }
     }
+}
 
-    pub fn written_keys(&self) -> impl Iterator<Item = WrittenKey> {
-        let actions = self.actions.iter().map(|(action, _)| action);
-        actions.filter(|action| !matches!(action.action, Verb::Delete | Verb::Hash)).filter_map(|action| {
-            let literal = || Some(Source::Literal(Value::from(action.value.as_ref()?).to_text()?.into()));
-            let source = action.from_attribute.clone().map(Source::Copy).or_else(literal)?;
-            Some(WrittenKey { key: action.key.clone()?, source, is_resource: self.is_resource })
-        })
+impl Processor for AttributesProcessor {
+    fn stage(&self) -> Stage {
+        Stage::Edit
     }
+
+    fn item_editor<'a>(&'a self) -> Option<ItemEditor<'a>> {
+        let holder = if self.is_resource { Holder::Resource } else { Holder::LogRecord };
+        Some(Box::new(move |item| {
+            if item.holder == holder {
+                self.edit(&mut item.attributes);
+            }
+        }))
+    }
+
+    fn finish(&self, leaving: &mut Leaving) {
+        if self.is_resource {
+            let resources = leaving.batch.resources().len();
+            (0..resources).for_each(|index| self.edit(&mut leaving.batch.resource_mut(index)));
+        } else {
+            leaving.each(|mut span, _| self.edit(&mut span.attributes()));
+        }
+    }
+}
+
+fn written_keys(actions: &[Action], is_resource: bool) -> impl Iterator<Item = WrittenKey> {
+    let setters = actions.iter().filter(|action| !matches!(action.action, Verb::Delete | Verb::Hash));
+    setters.filter_map(move |action| {
+        let literal = || Some(Source::Literal(Value::from(action.value.as_ref()?).to_text()?.into()));
+        let source = action.from_attribute.clone().map(Source::Copy).or_else(literal)?;
+        Some(WrittenKey { key: action.key.clone()?, source, is_resource })
+    })
 }
 
 /// A key that a processor writes after `strip`.
