@@ -1,6 +1,7 @@
 """spanway alone: memory, start-up, latency, backlogs and the command line."""
 
 import os
+import signal
 import statistics
 import subprocess
 import threading
@@ -91,6 +92,7 @@ def open_runs():
             backend.expect(spans)
             time.sleep(3)
             marks.append((spans, process.cpu_seconds(), process.mebibytes("VmRSS")))
+        delay = longest_delay(process, port)
         process.child.kill()
         process.child.wait()
         (few, early_cpu, early_memory), (many, cpu, memory) = marks
@@ -98,8 +100,48 @@ def open_runs():
             return (
                 f"{memory:.0f} MiB, or {(memory - early_memory) * 2**20 / (many - few):.0f} bytes for each more; "
                 f"{(cpu / many) / (early_cpu / few):.2f} times the time a span of the first 100,000; "
-                f"answers {again.seconds_to_start:.2f} s after kill -9"
+                f"answers {again.seconds_to_start:.2f} s after kill -9; {delay}"
             )
+
+
+def held_spans():
+    """Model calls whose agent has not come, with `hold` on."""
+
+    def calls_only(recording):
+        for scope in (scope for group in recording.resource_spans for scope in group.scope_spans):
+            for span in [own for own in scope.spans if not own.name.startswith("chat ")]:
+                scope.spans.remove(span)
+
+    template = Template("pydantic", 500, 2_000_000, calls_only)
+    with started(Setup(processors={"link": {"hold": "1h"}})) as (process, port, backend, _):
+        spans = send("http", port, islice(template.bodies(), 1_000_000 // template.spans))
+        time.sleep(3)
+        if backend.arrivals:
+            raise RuntimeError("some spans were not held")
+        memory = process.mebibytes("VmRSS")
+        return f"{spans:,} in {memory:.0f} MiB; {longest_delay(process, port)}"
+
+
+def longest_delay(process, port):
+    """The slowest answer to small requests during a reload, and until the next snapshot is written."""
+    post, delays = connect("http", port), []
+    # Mostly padding, so that the log soon grows by enough to want a snapshot.
+    padded = Template("pi", 1, 1, lambda recording: pad_resource(recording, 200_000)).bodies()
+
+    def snapshots():
+        return [path.stat().st_mtime_ns for path in process.folder.rglob("pipelines/*/state")]
+
+    before = snapshots()
+    process.child.send_signal(signal.SIGHUP)
+    while snapshots() == before or len(delays) < 500:
+        body, began = next(padded), time.monotonic()
+        post(body.data)
+        delays.append(time.monotonic() - began)
+    return f"the slowest request during a reload and a snapshot takes {max(delays) * 1000:.0f} ms"
+
+
+def pad_resource(recording, size):
+    recording.resource_spans[0].resource.attributes.add(key="padding", value={"string_value": "x" * size})
 
 
 def console():
@@ -165,6 +207,7 @@ CASES = {
     "200 MB backlog": lambda: backlog(200),
     "2 GB backlog": lambda: backlog(2000),
     "a million open runs": open_runs,
+    "a million held spans": held_spans,
     "console open": console,
     "file exporter": file_exporter,
     "process on 1 GB": process_command,

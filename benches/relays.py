@@ -113,7 +113,7 @@ class Process:
     """Runs a command in `folder`, with none of the caller's environment, until `port` answers."""
 
     def __init__(self, command, folder, port=None, request=None):
-        began = time.monotonic()
+        self.folder, began = folder, time.monotonic()
         with (folder / "log").open("a") as log:
             self.child = subprocess.Popen(
                 command, cwd=folder, env={"HOME": str(folder)}, stdout=log, stderr=log

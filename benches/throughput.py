@@ -32,11 +32,13 @@ class Path:
     max_bytes: int = 2_000_000
     connections: int = 4
     edit: object = None
+    spread: int = 1
 
     def bodies(self):
         template = Template(self.workload, self.spans, self.max_bytes, self.edit)
         bodies, size = [], 0
-        for body in template.bodies(one_span_each=self.spans == 1):
+        spread = self.spread > 1 and template.spread_bodies(self.spread)
+        for body in spread or template.bodies(one_span_each=self.spans == 1):
             bodies.append(body)
             size += len(body.data)
             if size >= ROUND_BYTES or len(bodies) >= ROUND_REQUESTS:
@@ -50,9 +52,12 @@ def alone(name, workload="pi", **setup):
     return Path(name, workload, Setup(**setup), has_peers=False)
 
 
+HOLD = Setup(processors={"link": {"wait": "1s", "hold": "5s"}})
 MAIN = ["pi", "mixed", "content"]
 PATHS = [
     *(Path(workload, workload) for workload in MAIN),
+    *(Path(f"{own}, over 4 requests", own, spread=4) for own in MAIN[:2]),
+    *(Path(f"{own}, over 4 requests, with hold", own, HOLD, has_peers=False, spread=4) for own in MAIN[:2]),
     *(alone(f"{own}, no compression", own, exporter={"compression": "none"}) for own in MAIN),
     alone("pi, bare relay", exporter={"compression": "none"}, pipeline=BARE, service={"storage": "memory"}),
     Path("other frameworks", "other"),

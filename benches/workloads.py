@@ -13,6 +13,7 @@ RECORDINGS = {
     "pi": ["pi-durable-prompt", "pi-durable-failures", "pi-durable-concurrent"],
     "mixed": ["openinference-a*", "openllmetry-openai", "pydantic-ai", "vercel-ai-7", "plain-http"],
     "content": ["laminar-pi-extension"],
+    "pydantic": ["pydantic-ai"],
     "other": ["langfuse", "langsmith-langgraph", "logfire", "nested-*", "otel-*", "vercel-ai-5"],
 }
 NAMING_KEYS = ("actor.id", "response.id", "session.id", "session_id")
@@ -98,6 +99,19 @@ class Template:
         stampers = list(map(self.stamper, self.single_spans() if one_span_each else [self.request]))
         return (stamp(number) for number in count() for stamp in stampers)
 
+    def spread_bodies(self, spread):
+        """Each trace's spans are spread over so many requests, in the order in which they ended."""
+        traces, parts = {}, [Request() for _ in range(spread)]
+        for alone in self.single_spans():
+            traces.setdefault(next(spans_of(alone)).trace_id, []).append(alone)
+        for trace in traces.values():
+            for at, alone in enumerate(trace):
+                add_to_scope(parts[at * spread // len(trace)], alone)
+        stampers = list(map(self.stamper, parts))
+        for number in count():
+            own = [stamp(number - age) for age, stamp in enumerate(stampers[: number + 1])]
+            yield Body(b"".join(body.data for body in own), sum(body.spans for body in own))
+
     def single_spans(self):
         """In the order in which they ended, as an SDK that does not batch sends them."""
         requests = []
@@ -110,6 +124,16 @@ class Template:
                     }
                     requests.append(Request(resource_spans=[alone]))
         return sorted(requests, key=lambda request: next(spans_of(request)).end_time_unix_nano)
+
+
+def add_to_scope(request, alone):
+    """Adds the one span of `alone` to `request`, under its resource and scope if those are there."""
+    new = alone.resource_spans[0]
+    for group in request.resource_spans:
+        if (group.resource, group.scope_spans[0].scope) == (new.resource, new.scope_spans[0].scope):
+            group.scope_spans[0].spans.extend(new.scope_spans[0].spans)
+            return
+    request.resource_spans.append(new)
 
 
 def mask(data, values):

@@ -1,19 +1,13 @@
 //! A pipeline's own metrics.
 
-use std::time::{Duration, Instant};
-
 use metrics::{Counter, Gauge, counter, gauge};
-use parking_lot::Mutex;
 use spanway_processors::Dropped;
-
-const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Telemetry {
     pipeline: String,
     received: Counter,
     repeated: Counter,
     released_early: Counter,
-    last_warning: Mutex<Option<Instant>>,
     pub waiting: Gauge,
     pub used_bytes: Gauge,
     pub max_bytes: Gauge,
@@ -27,7 +21,6 @@ impl Telemetry {
             received: counter!("spanway_pipeline_received_total", &labels),
             repeated: counter!("spanway_pipeline_repeated_total", &labels),
             released_early: counter!("spanway_pipeline_released_early_total", &labels),
-            last_warning: Mutex::default(),
             waiting: gauge!("spanway_pipeline_waiting", &labels),
             used_bytes: gauge!("spanway_queue_bytes", &labels),
             max_bytes: gauge!("spanway_queue_capacity_bytes", &labels),
@@ -47,13 +40,8 @@ impl Telemetry {
     }
 
     pub fn count_released_early(&self, spans: usize) {
-        if spans == 0 {
-            return;
-        }
-        self.released_early.increment(spans as u64);
-        let mut last_warning = self.last_warning.lock();
-        if last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
-            *last_warning = Some(Instant::now());
+        if spans > 0 {
+            self.released_early.increment(spans as u64);
             tracing::warn!(
                 "too many spans wait in {}, so the oldest are sent early and may lack their run, session or totals; \
                  raise link.max_waiting or link.max_memory, or lower link.hold",

@@ -1,17 +1,14 @@
 //! Forests of Pi Durable runs, split, reordered, repeated and dropped, with restarts in between.
-#![cfg(test)]
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use bytes::Bytes;
 use fastrand::Rng;
 use serde_json::{Value, json};
-use spanway_engine::{Engine, Turn};
-use spanway_model::json::to_protobuf;
-use spanway_model::{Batch, Key, MaxDepth, Signal, Span, SpanId};
-use spanway_processors::{Chain, ChainConfig, LinkConfig, Mode};
-use spanway_queue::{Kind, Record};
+use spanway_model::{Key, Span, SpanId};
+use spanway_processors::{ChainConfig, LinkConfig, Mode, StripConfig, UsageConfig};
+
+use crate::support::{Host, pairs};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -88,78 +85,9 @@ fn number(id: SpanId) -> u64 {
     u64::from_be_bytes(id.0)
 }
 
-fn pairs(object: &Value) -> Value {
-    let kind = |value: &Value| {
-        if value.is_string() {
-            "stringValue"
-        } else if value.is_u64() {
-            "intValue"
-        } else {
-            "doubleValue"
-        }
-    };
-    object
-        .as_object()
-        .unwrap()
-        .iter()
-        .map(|(key, value)| json!({"key": key, "value": {kind(value): value}}))
-        .collect()
-}
-
-/// An engine, and the log that a pipeline would keep for it.
-struct Host {
-    chain: Chain,
-    engine: Engine,
-    now: Duration,
-    log: Vec<Record>,
-    output: Vec<u8>,
-}
-
-impl Host {
-    fn new(mode: Mode) -> Self {
-        let config = ChainConfig::default()
-            .with("link", LinkConfig { mode, ..LinkConfig::default() })
-            .with("usage", spanway_processors::UsageConfig::default())
-            .with("strip", spanway_processors::StripConfig::default());
-        let (chain, now) = (Chain::new(&config).unwrap(), 20_000 * DAY);
-        Self { engine: Engine::new(&chain), chain, now, log: Vec::new(), output: Vec::new() }
-    }
-
-    fn commit(&mut self, turn: Turn) {
-        for record in turn.finish(&self.chain, None, None).records {
-            if record.kind == Kind::Spans { self.output.extend(record.bytes) } else { self.log.push(record) }
-        }
-    }
-
-    fn send(&mut self, spans: Vec<&Value>) {
-        let json = json!({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).to_string();
-        let body = to_protobuf(Signal::Traces, json.as_bytes(), MaxDepth::HIGHEST).unwrap();
-        let work = self.chain.prepare(Signal::Traces, body.into(), MaxDepth::HIGHEST, |_| false).unwrap();
-        let turn = self.engine.accept(&self.chain, work, self.now);
-        self.commit(turn);
-    }
-
-    fn pass(&mut self, time: Duration) {
-        self.now += time;
-        let turn = self.engine.tick(&self.chain, self.now);
-        self.commit(turn);
-    }
-
-    fn restart(&mut self, from_snapshot: bool) {
-        if from_snapshot {
-            self.log = self.engine.snapshot();
-        }
-        self.engine = Engine::new(&self.chain);
-        self.log.iter().for_each(|record| self.engine.restore(record));
-        self.engine.finish_restoring(Vec::new());
-    }
-
-    fn finish(mut self) -> Batch {
-        let turn = self.engine.flush(&self.chain, self.now);
-        self.commit(turn);
-        assert_eq!(self.engine.waiting_spans(), 0);
-        Batch::reopen(Bytes::from(self.output)).unwrap()
-    }
+fn host(mode: Mode) -> Host {
+    let link = ChainConfig::default().with("link", LinkConfig { mode, ..LinkConfig::default() });
+    Host::new(&link.with("usage", UsageConfig::default()).with("strip", StripConfig::default()))
 }
 
 fn id_in(span: Span, key: Key) -> Option<u64> {
@@ -167,7 +95,7 @@ fn id_in(span: Span, key: Key) -> Option<u64> {
 }
 
 fn check(seed: u64, mode: Mode, is_lossy: bool) {
-    let (rng, mut forest, mut host) = (&mut Rng::with_seed(seed), Forest::default(), Host::new(mode));
+    let (rng, mut forest, mut host) = (&mut Rng::with_seed(seed), Forest::default(), host(mode));
     for _ in 0..rng.usize(1..4) {
         let action = forest.add(None, None, "agent/prompt", json!({}));
         forest.grow(rng, (action, action), 2);
@@ -178,7 +106,7 @@ fn check(seed: u64, mode: Mode, is_lossy: bool) {
     let mut rest = &sent[..];
     while !rest.is_empty() {
         let some = rest.split_off(..rng.usize(1..8).min(rest.len())).unwrap();
-        host.send(some.iter().map(|id| &forest.spans[id]).collect());
+        host.send(some.iter().map(|id| &forest.spans[id]));
         match rng.u8(..10) {
             0 | 1 => host.restart(rng.bool()),
             2 if is_lossy => host.pass(Duration::from_secs(rng.u64(..12))),
@@ -231,12 +159,12 @@ fn with_spans_lost_and_late_nothing_is_wrong_doubled_or_newly_orphaned() {
 #[test]
 fn an_open_run_is_remembered_for_seven_days_by_the_local_clock() {
     for (days, is_remembered) in [(6, true), (8, false)] {
-        let (mut forest, mut host) = (Forest::default(), Host::new(Mode::Link));
+        let (mut forest, mut host) = (Forest::default(), host(Mode::Link));
         forest.grow(&mut Rng::with_seed(0), (99, 99), 0);
-        host.send(vec![&forest.spans[&1]]);
+        host.send([&forest.spans[&1]]);
         host.restart(false);
         host.pass(days * DAY);
-        host.send(vec![&forest.spans[&forest.last_id]]);
+        host.send([&forest.spans[&forest.last_id]]);
         assert_eq!(host.finish().span(1).attributes().has(Key::RunStatus), is_remembered);
     }
 }

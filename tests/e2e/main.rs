@@ -9,6 +9,7 @@ mod delivery;
 mod durability;
 mod error_type;
 mod front_door;
+mod hold;
 mod host;
 mod laminar;
 mod leaks;

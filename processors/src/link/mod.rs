@@ -107,11 +107,18 @@ impl Processor for Link {
 
     fn observe(&self, correlation: &mut Correlation, arrived: &[SpanRef]) {
         self.pi.observe(correlation, arrived);
+        if !self.inherit.is_empty() {
+            inherit::wake_runs_below(correlation, arrived);
+        }
     }
 
     fn wait(&self, correlation: &mut Correlation, span: SpanRef) -> Option<Wait> {
         let for_pi = self.pi.wait(correlation, span);
-        if pi::is_member(correlation, span) || !correlation.facts(span).is_genai() {
+        if pi::is_member(correlation, span) {
+            return for_pi.or_else(|| {
+                inherit::hold_for_caller(correlation, span, &self.inherit, self.hold, self.wait)
+            });
+        } else if !correlation.facts(span).is_genai() {
             return for_pi;
         }
         let for_run = runs::lacks_evidence(correlation, span).then(|| correlation.wait(span, self.wait));

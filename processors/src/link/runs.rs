@@ -43,6 +43,14 @@ pub fn lacks_evidence(correlation: &Correlation, span: SpanRef) -> bool {
     }
 }
 
+/// Whether the span is known to be a run, even if it still waits for its last call.
+#[inline]
+pub fn is_run(trace: &Trace, span: SpanRef) -> bool {
+    let node = &trace[span.node];
+    node.is_run
+        || (node.facts.role == Role::Agent && node.is_pending() && nesting(trace, span) == Nesting::Outermost)
+}
+
 pub fn end_runs(correlation: &mut Correlation, leaving: &[SpanRef]) {
     let is_run = |span: &SpanRef| {
         let (node, trace) = (&correlation[*span], correlation.trace(span.trace));

@@ -26,7 +26,7 @@ pub use self::claims::CLAIMS;
 pub use self::infer::UNLINKED;
 pub use self::merge::Home;
 pub use self::read::{SpanFacts, agent_name, error_type, read, session, session_hash};
-pub use self::run::Run;
+pub use self::run::{Run, first_caller, inherit_from_caller};
 use crate::dialect::{Role, Traits};
 use crate::link::Mode;
 use crate::traces::Trace;

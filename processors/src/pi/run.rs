@@ -10,6 +10,9 @@ use crate::link::{RunTotals, Status, add_to_caller, labels_from, take_totals};
 use crate::traces::TraceRef;
 use crate::{Correlation, SpanRef};
 
+/// Labels pass down through so many runs in one turn.
+const MAX_NESTING: usize = 16;
+
 /// A million of these may be open, so it is kept small.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Run {
@@ -108,24 +111,43 @@ pub fn name_caller(correlation: &mut Correlation, span: SpanRef) {
     }
 }
 
+/// The caller of a run, or of the outermost run above it, unless it has given its labels.
+pub fn first_caller(correlation: &mut Correlation, trace: TraceRef) -> Option<Caller> {
+    callers(correlation, trace).pop().map(|(_, caller)| caller)
+}
+
+/// The run and those above it, each with its caller, as far as these have labels left to give.
+fn callers(correlation: &mut Correlation, trace: TraceRef) -> Vec<(TraceRef, Caller)> {
+    let (mut callers, mut next) = (Vec::new(), Some(trace));
+    while let Some(trace) =
+        next.filter(|&next| callers.len() < MAX_NESTING && callers.iter().all(|&(own, _)| own != next))
+        && let Some(caller) =
+            run_of(correlation.trace(trace)).and_then(|run| run.caller).filter(|own| !own.has_given_labels)
+    {
+        callers.push((trace, caller));
+        next = correlation.memory.find(caller.trace);
+    }
+    callers
+}
+
 /// Adds what is known by now of the caller's labels to the run's.
 pub fn inherit_from_caller(correlation: &mut Correlation, trace: TraceRef) {
-    let caller =
-        run_of(correlation.trace(trace)).and_then(|run| run.caller).filter(|caller| !caller.has_given_labels);
-    let Some((caller, theirs)) = caller.and_then(|own| Some((own, correlation.memory.find(own.trace)?)))
-    else {
-        return;
-    };
-    let (theirs, own) = (correlation.trace(theirs), correlation.trace(trace));
-    let node = theirs.find(caller.span);
-    let (given, is_complete) = match (node, run_of(theirs)) {
-        (Some(node), run) => {
-            let has_root = theirs
-                .upwards(node)
-                .any(|above| !theirs[above].is_missing() && theirs[above].facts.is_root());
-            (labels_from(theirs, node), has_root || run.is_some())
+    for (trace, caller) in callers(correlation, trace).into_iter().rev() {
+        take_labels(correlation, trace, caller);
+    }
+}
+
+fn take_labels(correlation: &mut Correlation, trace: TraceRef, caller: Caller) {
+    let Some(theirs) = correlation.memory.find(caller.trace) else { return };
+    let (is_own_trace, theirs, own) = (theirs == trace, correlation.trace(theirs), correlation.trace(trace));
+    let has_all = |run: &Run| run.caller.is_none_or(|caller| caller.has_given_labels);
+    let (given, is_complete) = match (theirs.find(caller.span), run_of(theirs).filter(|_| !is_own_trace)) {
+        (Some(node), Some(run)) => (labels_from(theirs, node), has_all(run)),
+        (Some(node), None) => {
+            let is_root = |above| !theirs[above].is_missing() && theirs[above].facts.is_root();
+            (labels_from(theirs, node), theirs.upwards(node).any(is_root))
         }
-        (None, Some(run)) => (theirs.labels(run.labels).clone(), true),
+        (None, Some(run)) => (theirs.labels(run.labels).clone(), has_all(run)),
         (None, None) => return,
     };
     let mut labels = own.labels(run_of(own).and_then(|run| run.labels)).clone();
