@@ -81,9 +81,16 @@ impl Pipeline {
         self.chain.read().clone()
     }
 
-    /// Changes the processors. What they remember, and the spans that wait, carry over.
+    /// Changes the processors. What they remember carries over, and so do the spans that wait,
+    /// unless a processor that has a say in their totals is added or removed.
     pub fn set_chain(&self, chain: Arc<Chain>) {
-        let mut live = self.live.lock();
+        let (old, mut live) = (self.chain(), self.live.lock());
+        while !chain.can_take_over_from(&old) && live.engine.has_waiting() && !self.log.is_failing() {
+            let now = live.clock.now();
+            let turn = live.engine.flush(&old, now);
+            drop(self.append(live, turn, &old, None));
+            live = self.live.lock();
+        }
         live.engine.adopt(&chain);
         *self.chain.write() = chain;
     }

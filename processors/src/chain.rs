@@ -15,7 +15,9 @@ use crate::labels::LabelReader;
 use crate::lexicon::Lexicon;
 use crate::recognise::{Identity, Recogniser};
 use crate::strip::Strip;
-use crate::{Declarations, Facts, Processor, ProcessorConfig, Reading, Removed, State, StripConfig, Verdict};
+use crate::{
+    Declarations, Facts, Processor, ProcessorConfig, Reading, Removed, Stage, State, StripConfig, Verdict,
+};
 
 const MAX_ITEMS: u64 = 1_000_000;
 
@@ -133,6 +135,16 @@ impl Chain {
 
     pub(crate) fn find<P: Processor>(&self) -> Option<&P> {
         self.processors.iter().find_map(|processor| (&**processor as &dyn Any).downcast_ref())
+    }
+
+    /// Whether it can decide about spans whose facts `other` has read.
+    pub fn can_take_over_from(&self, other: &Self) -> bool {
+        let readers = |chain: &Self| {
+            let own =
+                chain.processors.iter().filter(|own| matches!(own.stage(), Stage::Count | Stage::Annotate));
+            own.map(|own| (&**own as &dyn Any).type_id()).collect::<Vec<_>>()
+        };
+        readers(self) == readers(other)
     }
 
     /// The most bytes of spans that may be parked, if the user has said.

@@ -351,6 +351,7 @@ impl Chain {
             };
         }
         let State { traces: memory, tables, now } = state;
+        memory.begin(facts.iter().map(|facts| facts.trace));
         let (count, has_format_1) = (facts.len(), format_1::has_spans(tables));
         let (queue, verdicts, leaving) =
             (Vec::with_capacity(count), Vec::with_capacity(count), Vec::with_capacity(count));

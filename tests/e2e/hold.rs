@@ -92,9 +92,13 @@ fn past_max_waiting_spans_are_sent_early_and_counted_and_still_reach_their_runs_
 fn a_forgotten_trace_is_reported_and_its_sum_does_not_double_its_cost() {
     let backend = Backend::start();
     let mut spanway = start(&backend, "max_memory: 64KiB, wait: 10ms", "100MB");
-    spanway.send(&request(
-        (10..3010).map(|id| chat(id, "gpt-5", json!({INPUT: 100})).under(2).in_trace(id.into())),
-    ));
+    // Every other call is in a gateway, whose own part of the trace is complete.
+    let below_the_agent = |id: u64| {
+        let server = span(3, "POST", json!({})).under(2).edit(|span| span.kind = 2);
+        let call = chat(id, "gpt-5", json!({INPUT: 100})).under(2 + id % 2);
+        [call].into_iter().chain((id % 2 == 1).then_some(server)).map(move |span| span.in_trace(id.into()))
+    };
+    spanway.send(&request((10..3010).flat_map(below_the_agent)));
     spanway.await_log("link.max_memory is reached");
     assert!(spanway.metric(&["spanway_forgotten_total", "open_traces"]) > 0.0);
     let sum = |id| agent(2, json!({INPUT: 100})).in_trace(id).during(0..4_000_000);
@@ -134,4 +138,33 @@ fn validate_says_whether_spans_are_held_and_why() {
     assert_mentions(&validate(Yaml::to(&backend)), &["traces: hold is 0", "nothing here needs whole traces"]);
     let langfuse = Yaml::default().and("langfuse", &backend, "public_key: a, secret_key: b");
     assert_mentions(&validate(langfuse), &["traces: hold is 5m", "the exporter langfuse needs whole traces"]);
+}
+
+#[test]
+fn a_held_run_waits_for_a_late_span_between_it_and_its_calls() {
+    let backend = Backend::start();
+    let mut spanway = start(&backend, "hold: 1h, wait: 1ms", "100MB");
+    spanway
+        .send(&request([chat(4, "gpt-5", json!({INPUT: 70})).under(3), agent(2, json!({})).during(0..9000)]));
+    // A call with no parent is sent once `wait` is over.
+    spanway.send(&request([chat(9, "gpt-5", json!({INPUT: 1})).in_trace(9)]));
+    backend.await_spans(1);
+    spanway.send(&request([span(3, "stream", json!({})).under(2)]));
+    spanway.stop();
+    assert_eq!(backend.spans().by_id(2).get("spanway.run.input_tokens"), 70);
+}
+
+#[test]
+fn waiting_spans_are_finished_by_the_processors_that_read_them() {
+    let backend = Backend::start();
+    let yaml = |list: &str| Yaml {
+        processors: "link: {hold: 1h}, usage: , strip: ".into(),
+        pipeline: format!("processors: [{list}]"),
+        ..Yaml::to(&backend)
+    };
+    let mut spanway = Spanway::start(yaml("link, usage, strip"));
+    spanway.send(&joined([calls(10..12), request([agent(2, json!({INPUT: 21})).under(1)])]));
+    spanway.reload(yaml("link, strip"));
+    spanway.stop();
+    assert_eq!([INPUT, "spanway.run.input_tokens"].map(|key| backend.spans().total(key)), [21.0, 21.0]);
 }

@@ -162,3 +162,35 @@ fn a_copy_that_comes_after_a_crash_is_still_a_copy() {
     spanway.stop();
     assert_eq!(backend.spans().by_id(2).get("spanway.usage.copy_of"), "0000000000000001");
 }
+
+fn sum(id: u64, input: u64, output: u64) -> Span {
+    agent(id, json!({INPUT: input, OUTPUT: output})).during(0..100_000)
+}
+
+fn call_of(id: u64, input: u64, output: u64) -> Span {
+    chat(id, "gpt-5", json!({INPUT: input, OUTPUT: output}))
+}
+
+#[test]
+fn parallel_agents_repeat_calls_whose_wrappers_never_come() {
+    let calls = [(1000, 10), (2001, 11), (1500, 12), (1502, 13)].into_iter().zip(20..);
+    let calls = calls.map(|((input, output), id)| call_of(id, input, output).under(id + 10));
+    let above = [sum(2, 3001, 21).under(1), sum(3, 3002, 25).under(1), span(1, "root", json!({}))];
+    assert_eq!(through("", &[request(calls), request(above)]).total(INPUT), 6003.0);
+}
+
+#[test]
+fn a_hosted_subagent_replaces_its_callers_usage_only_if_it_is_most_of_it() {
+    for (subagent, total) in [(50, 3050.0), (3000, 3000.0), (5000, 8000.0)] {
+        let tool = span(2, "delegate", json!({"gen_ai.operation.name": "execute_tool"})).under(1);
+        let spans = [sum(3, subagent, 5).under(2), tool, sum(1, 3000, 90)];
+        assert_eq!(through("", &[request(spans)]).total(INPUT), total);
+    }
+}
+
+#[test]
+fn a_hosted_agent_counts_beside_a_local_one_with_the_same_prompt() {
+    let local = [call_of(4, 1000, 700).under(3), agent(3, json!({})).under(1)];
+    let others = [sum(2, 1000, 50).under(1), span(1, "root", json!({}))];
+    assert_eq!(through("", &[request(local.into_iter().chain(others))]).total(INPUT), 2000.0);
+}

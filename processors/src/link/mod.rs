@@ -96,6 +96,21 @@ impl Chain {
     }
 }
 
+impl Link {
+    /// A run's calls may be held for longer than `wait`, and it must not be sent before them. It is
+    /// asked again every `wait`, since a span that settles them need not be near it.
+    fn wait_for_evidence(&self, correlation: &Correlation, span: SpanRef) -> Wait {
+        let wait = correlation.wait(span, self.wait);
+        if self.hold <= self.wait || !runs::is_run(correlation.trace(span.trace), span) {
+            return wait;
+        }
+        let (step, overdue) =
+            ((self.wait.as_millis() as u64).max(1000), correlation.now.checked_sub(wait.until));
+        let next = overdue.map_or(wait.until, |overdue| wait.until + (overdue / step + 1) * step);
+        Wait { until: next.min(correlation.wait(span, self.hold).until), ..wait }
+    }
+}
+
 impl Processor for Link {
     fn add_tables(&self, tables: &mut Tables) {
         self.pi.add_tables(tables);
@@ -121,7 +136,8 @@ impl Processor for Link {
         } else if !correlation.facts(span).is_genai() {
             return for_pi;
         }
-        let for_run = runs::lacks_evidence(correlation, span).then(|| correlation.wait(span, self.wait));
+        let for_run =
+            runs::lacks_evidence(correlation, span).then(|| self.wait_for_evidence(correlation, span));
         [for_pi, for_run, inherit::hold(correlation, span, self.hold, self.wait)]
             .into_iter()
             .flatten()

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 /// Since the Unix epoch, by the local clock. Spans' own times never decide expiry.
 pub type Seconds = u32;
 
-const TIERS: usize = 4;
+const TIERS: usize = 5;
 const REMOVED: u8 = 255;
 const NONE: u32 = u32::MAX;
 /// Slots are allocated this many at a time, so that growing never copies them.
@@ -24,7 +24,7 @@ const CHUNK: usize = 4096;
 /// Entries of one lifetime. They expire in the order of their last change, so each tier is a list.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tier {
-    /// Below 4. In a full table, lower tiers are forgotten first.
+    /// Below 5. In a full table, lower tiers are forgotten first.
     pub rank: u8,
     pub lifetime: Seconds,
 }

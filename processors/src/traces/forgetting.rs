@@ -1,7 +1,7 @@
 //! Keeps the traces within their budget, without ever letting a cost count twice.
 //!
-//! Finished traces are forgotten first, and then open ones, oldest first. An open trace may still
-//! get the agent span that sums its calls, so it leaves a summary of what was counted. When the
+//! Finished traces are forgotten first, and then open ones, oldest first. A trace with a missing
+//! ancestor may still get the span that sums its calls, so it leaves a summary of them. When the
 //! summaries are forgotten too, each leaves only a time, in a slot that it shares with other
 //! traces. A sum that began before that time is not counted, which can lose a cost and cannot
 //! double one.
@@ -9,9 +9,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::pack::Packed;
-use super::{FINISHED, MAX_MEMORY, OPEN, SUMMARY, Trace, TraceMemory, bytes_of};
+use super::{FINISHED, MAX_MEMORY, OPEN, SUMMARY, Trace, TraceMemory, UNROOTED, bytes_of};
 use crate::state::{EXPIRED_EACH_TICK, report_forgotten};
-use crate::{Facts, Table, Tables};
+use crate::{Facts, Table, Tables, Tier};
 
 /// By the low bits of a trace's key, when the latest forgotten call ended.
 const HORIZONS: Table<u64> = Table::new("traces.horizons", 1, "");
@@ -80,7 +80,9 @@ impl TraceMemory {
         for _ in 0..EXPIRED_EACH_TICK {
             let Some((key, rank, packed)) = self.packed.pop_expired() else { break };
             self.discharge(key, rank, &packed);
-            if rank != FINISHED.rank {
+            if rank == UNROOTED.rank {
+                self.leave_summary(key, &packed);
+            } else if rank != FINISHED.rank {
                 raise_horizon(key, &packed, tables);
             }
             if rank == OPEN.rank {
@@ -96,13 +98,14 @@ impl TraceMemory {
     }
 
     pub fn enforce_limits(&mut self, indexes: usize, tables: &mut Tables) {
-        let (share, mut forgotten) = (self.limits.max_memory / SHARE, [0; 3]);
+        let (share, mut forgotten) = (self.limits.max_memory / SHARE, [0; 5]);
         let limit = if self.packed.len() > self.limits.max_traces { "link.max_runs" } else { MAX_MEMORY };
         loop {
             let is_over = self.is_over_budget(indexes) || self.packed.len() > self.limits.max_traces;
             let is_over_share = |rank: u8| self.bytes[usize::from(rank)] > share;
             let order = [
                 (FINISHED.rank, is_over || is_over_share(FINISHED.rank)),
+                (UNROOTED.rank, is_over || is_over_share(UNROOTED.rank)),
                 (SUMMARY.rank, is_over_share(SUMMARY.rank) || self.packed.len() > self.limits.max_traces),
                 (OPEN.rank, is_over),
                 (SUMMARY.rank, is_over),
@@ -114,8 +117,10 @@ impl TraceMemory {
             self.forget(key, rank, tables);
             forgotten[usize::from(rank)] += 1;
         }
-        report_forgotten("finished_traces", limit, forgotten[usize::from(FINISHED.rank)]);
-        report_forgotten("open_traces", limit, forgotten[usize::from(OPEN.rank)]);
+        let count = |tier: Tier| forgotten[usize::from(tier.rank)];
+        report_forgotten("finished_traces", limit, count(FINISHED) + count(UNROOTED));
+        report_forgotten("open_traces", limit, count(OPEN));
+        report_forgotten("summaries_of_traces", limit, count(SUMMARY));
     }
 
     fn forget(&mut self, key: u64, rank: u8, tables: &mut Tables) {
@@ -123,11 +128,18 @@ impl TraceMemory {
         self.discharge(key, rank, &packed);
         if rank == SUMMARY.rank {
             raise_horizon(key, &packed, tables);
-        } else if let Some(summary) = (rank == OPEN.rank).then(|| summarise(&packed)).flatten() {
+        } else if rank != FINISHED.rank {
+            self.leave_summary(key, &packed);
+        }
+    }
+
+    fn leave_summary(&mut self, key: u64, packed: &Packed) {
+        if let Some(summary) = summarise(packed) {
             let at = self.unpack(key) as usize;
             self.unpacked[at].head_mut().forgotten = Some(summary);
             self.pack(at, SUMMARY);
             self.touched.clear();
+            self.unpacked[at].reset(0);
         }
     }
 

@@ -9,7 +9,9 @@ mod pack;
 mod peers;
 mod tree;
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::hint::black_box;
 
 use foldhash::HashMap;
 use spanway_model::SpanId;
@@ -30,12 +32,19 @@ pub const FINISHED: Tier = Tier { rank: 0, lifetime: 3600 };
 const SUMMARY: Tier = Tier { rank: 1, lifetime: OPEN.lifetime };
 pub const OPEN: Tier = Tier { rank: 2, lifetime: 7 * 86_400 };
 const WAITING: Tier = Tier { rank: 3, lifetime: Seconds::MAX };
+/// Finished as far as its own service goes, with calls below a remote parent that has not come.
+const UNROOTED: Tier = Tier { rank: 4, lifetime: FINISHED.lifetime };
 
 /// Smaller traces are as quickly unpacked again as found.
 const WORTH_CACHING: u32 = 48;
 const CACHED_NODES: usize = 1 << 15;
 /// How far back a restart looks for calls whose copies may still come.
 const PEER_SECONDS: Seconds = 600;
+
+thread_local! {
+    /// Empty trees, for their allocations. Kept by thread, since another core's memory is slow to reach.
+    static SPARE: Cell<(Vec<Trace>, HashMap<u64, TraceRef>)> = Cell::default();
+}
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -73,8 +82,8 @@ pub struct TraceMemory {
     pub limits: Limits,
     pub(crate) packed: TtlMap<Packed>,
     /// What each tier takes.
-    bytes: [usize; 4],
-    /// The first `touched.len()` are the current request's, and the others are spare.
+    bytes: [usize; 5],
+    /// The first `touched.len()` are the current request's, and the others are empty.
     pub unpacked: Vec<Trace>,
     touched: HashMap<u64, TraceRef>,
     cache: Cache,
@@ -95,6 +104,19 @@ struct Cache {
 }
 
 impl TraceMemory {
+    /// Begins a request with spans of these traces.
+    pub fn begin(&mut self, keys: impl Iterator<Item = u64>) {
+        (self.unpacked, self.touched) = SPARE.take();
+        // Lookups that do not depend on each other wait for memory together, and not in turn.
+        let mut last = None;
+        let distinct = keys.filter(|&key| last.replace(key) != Some(key));
+        let found: Vec<_> =
+            distinct.filter_map(|key| self.packed.peek(key)).map(|(_, packed)| packed.bytes()).collect();
+        black_box(
+            found.iter().flat_map(|bytes| bytes.iter().step_by(64).take(8)).fold(0, |all, byte| all | byte),
+        );
+    }
+
     /// The trace, unless nothing is known of it.
     pub fn find(&mut self, key: u64) -> Option<TraceRef> {
         self.touched.get(&key).copied().or_else(|| self.packed.peek(key).is_some().then(|| self.unpack(key)))
@@ -120,7 +142,7 @@ impl TraceMemory {
         match self.cache.take(key) {
             Some(cached) => *trace = cached,
             None => {
-                trace.reset(key);
+                trace.key = key;
                 self.packed.peek(key).into_iter().for_each(|(_, packed)| trace.unpack(packed.bytes()));
             }
         }
@@ -136,10 +158,12 @@ impl TraceMemory {
             if self.unpacked[at].len() >= WORTH_CACHING {
                 self.cache.put(std::mem::take(&mut self.unpacked[at]));
             }
+            self.unpacked[at].reset(0);
         }
         self.touched.clear();
         self.touched.shrink_to(1024);
         self.unpacked.truncate(1024);
+        SPARE.set((std::mem::take(&mut self.unpacked), std::mem::take(&mut self.touched)));
         self.cache.trim();
     }
 
@@ -194,7 +218,11 @@ impl TraceMemory {
         let (mut trace, mut timers) = (Trace::default(), Vec::new());
         for (key, rank, expires, packed) in self.packed.iter() {
             self.bytes[usize::from(rank)] += bytes_of(packed);
-            let lifetime = if rank == FINISHED.rank { FINISHED.lifetime } else { OPEN.lifetime };
+            let lifetime = if [FINISHED.rank, UNROOTED.rank].contains(&rank) {
+                FINISHED.lifetime
+            } else {
+                OPEN.lifetime
+            };
             if expires.saturating_sub(lifetime).saturating_add(PEER_SECONDS) < self.packed.now {
                 continue;
             }
@@ -221,6 +249,7 @@ fn tier_of(trace: &Trace) -> Tier {
     match () {
         () if trace.waiting > 0 => WAITING,
         () if is_open || *is_pinned => OPEN,
+        () if durable.is_none() && trace.may_have_usage_below_a_gap() => UNROOTED,
         () => FINISHED,
     }
 }

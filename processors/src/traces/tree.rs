@@ -56,6 +56,8 @@ pub struct Trace {
     tools: Vec<NodeId>,
     /// The number of missing spans with work below them.
     open_ends: u32,
+    /// The number of nodes that are not missing.
+    arrived: u32,
     /// The number of nodes that wait.
     pub waiting: u32,
     pub(super) dirty: Vec<NodeId>,
@@ -84,7 +86,7 @@ impl Trace {
             self.by_id = HashMap::default();
         }
         (self.key, self.head, self.open_ends, self.waiting) = (key, Head::default(), 0, 0);
-        self.packing = Default::default();
+        (self.arrived, self.packing) = Default::default();
     }
 
     pub fn len(&self) -> u32 {
@@ -152,6 +154,7 @@ impl Trace {
         let Facts { parent, role, traits, usage, .. } = &node.stored.facts;
         // Pi's phases nest deeper with every turn, and a run needs no more than its trace.
         let parent = parent.filter(|_| !traits.has(Traits::DURABLE));
+        self.arrived += 1;
         self.open_ends -= u32::from(node.holds_work);
         node.holds_work |= usage.is_some() || *role == Role::Tool;
         self.with_usage.extend(usage.is_some().then_some(id));
@@ -208,6 +211,15 @@ impl Trace {
     /// Whether some call or tool is below a span that has not come.
     pub fn has_open_ends(&self) -> bool {
         self.open_ends > 0
+    }
+
+    pub fn may_have_usage_below_a_gap(&self) -> bool {
+        self.arrived < self.len() && !self.with_usage.is_empty()
+    }
+
+    /// The node's highest ancestor, or itself.
+    pub fn top(&self, id: NodeId) -> NodeId {
+        self.upwards(id).last().unwrap_or(id)
     }
 
     /// The latest nodes that have usage. The bound keeps a huge trace from taking quadratic time.

@@ -64,7 +64,7 @@ pub fn decide(correlation: &mut Correlation, span: SpanRef) {
 pub fn may_prove_related(correlation: &Correlation, span: SpanRef) -> bool {
     let (trace, facts) = (correlation.trace(span.trace), correlation.facts(span));
     let Some(usage) = facts.usage.as_deref() else { return false };
-    let top = |node| trace.upwards(node).last().unwrap_or(node);
+    let top = |node| trace.top(node);
     let may_be_below = |lower, upper| {
         trace[upper].facts.is_spanning(&trace[lower].facts)
             && trace[top(lower)].is_missing()

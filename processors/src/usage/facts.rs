@@ -16,7 +16,7 @@ pub struct Usage {
     /// The scopes of its copies. One scope records a call only once.
     pub copy_scopes: Vec<u32>,
     /// What is to be written on the span. It is dropped once the span is sent.
-    pub details: Option<Details>,
+    pub details: Option<Box<Details>>,
 }
 
 /// How surely a span with usage is a model call.
@@ -134,6 +134,12 @@ impl Usage {
         (self.counting, self.share) = (counting, if counts { Share::Open } else { Share::None });
     }
 
+    /// For the span's verdict. Its trace has no more need of the details.
+    pub fn take_for_writing(&mut self) -> Box<Self> {
+        let details = self.details.take();
+        Box::new(Self { details, copy_scopes: Vec::new(), ..*self })
+    }
+
     pub fn is_counted(&self) -> bool {
         self.counting == Counting::Counted
     }
@@ -162,7 +168,7 @@ impl Usage {
                 details.is_from_provider_sdk,
             )
         };
-        let (best, other) = if quality(copy) > quality(&own) { (copy, &own) } else { (&own, copy) };
+        let (best, other) = if quality(copy) > quality(&own) { (copy, &*own) } else { (&*own, copy) };
         let costs = [best.cost, other.cost].into_iter().flatten();
         let cost = costs.min_by_key(|cost| {
             [Source::Override, Source::Reported].iter().position(|own| *own == cost.source).unwrap_or(2)
@@ -174,6 +180,6 @@ impl Usage {
     fn set_details(&mut self, details: Details) {
         let (input, output) = details.counts.pair();
         self.amount = Amount { input, output, cost: details.cost.map(|cost| cost.total) };
-        self.details = Some(details);
+        self.details = Some(details.into());
     }
 }

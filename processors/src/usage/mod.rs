@@ -107,7 +107,7 @@ impl Processor for UsageProcessor {
             }
         }
         for span in spans {
-            let usage = correlation.facts(span).usage.clone();
+            let usage = correlation.usage_mut(span).map(Usage::take_for_writing);
             if let Some(verdict) = correlation.verdict(span) {
                 verdict.usage = usage;
             }

@@ -10,6 +10,8 @@
 //!
 //! Once a sum has been counted, calls that turn up below it add nothing.
 
+use std::collections::BTreeMap;
+
 use super::facts::{Claim, Counting, Usage};
 use crate::dialect::Role;
 use crate::traces::{Node, NodeId, Trace};
@@ -33,7 +35,9 @@ pub fn lacks_calls(correlation: &Correlation, span: SpanRef) -> bool {
     let is_reached = below
         .try_fold(0, |sum: u64, input| Some(sum.saturating_add(input)).filter(|sum| *sum < own))
         .is_none();
-    !is_reached && !is_counted_above(trace, span.node) && !adds_up_elsewhere(trace, span.node)
+    !(is_reached && repeats_work_below(trace, span.node, own))
+        && !is_counted_above(trace, span.node)
+        && !adds_up_elsewhere(trace, span.node)
 }
 
 /// Whether a span's usage is counted below it, above it, or in a part of its trace that is forgotten.
@@ -41,15 +45,28 @@ pub fn is_covered(correlation: &Correlation, span: SpanRef) -> bool {
     let (trace, facts) = (correlation.trace(span.trace), correlation.facts(span));
     let Some(own) = facts.usage.as_deref() else { return false };
     // What a tool does is not part of the model call that asked for it.
-    let enters = |node: &Node| own.claim == Claim::Sum || node.facts.role != Role::Tool;
+    let enters = |node: &Node| node.facts.role != Role::Tool;
     let mut below = usage_of(trace, trace.below(span.node, enters));
     let repeats_below = match own.claim {
-        Claim::Sum | Claim::Likely => below.next().is_some(),
+        Claim::Sum => repeats_work_below(trace, span.node, own.amount.input),
+        Claim::Likely => below.next().is_some(),
         Claim::Call => adds_up(own, below.filter(|usage| usage.is_counted())),
     };
     repeats_below
         || is_counted_above(trace, span.node)
         || trace.head().forgotten.as_ref().is_some_and(|forgotten| forgotten.may_cover(facts))
+}
+
+/// Frameworks differ on whether a sum includes its subagents. If those too are known only by their
+/// sums, it is taken to if they make up half of it or more, which keeps a wrong guess small.
+fn repeats_work_below(trace: &Trace, sum: NodeId, input: u64) -> bool {
+    let all = || usage_of(trace, trace.descendants(sum));
+    let subagents = || {
+        all().filter(|usage| usage.is_counted()).map(|usage| usage.amount.input).fold(0, u64::saturating_add)
+    };
+    all().any(|usage| usage.claim != Claim::Sum || usage.counting == Counting::Repeats)
+        || usage_of(trace, trace.below(sum, |node| node.facts.role != Role::Tool)).next().is_some()
+        || (all().next().is_some() && (input / 2..=input).contains(&subagents()))
 }
 
 fn is_counted_above(trace: &Trace, node: NodeId) -> bool {
@@ -70,22 +87,70 @@ fn is_counted_above(trace: &Trace, node: NodeId) -> bool {
     })
 }
 
-/// All the calls that it spans in time, or those of them whose ancestors are missing, or any one.
+/// Whether some of the calls that it spans in time add up to it: all of them, any one, or some of
+/// those whose ancestors are missing.
 fn adds_up_elsewhere(trace: &Trace, sum: NodeId) -> bool {
-    let Some(own) = trace[sum].facts.usage.as_deref() else { return false };
-    let is_call = |node: &NodeId| {
-        let counts = |usage: &Usage| {
+    let Some(own) = trace[sum].facts.usage.as_deref().filter(|own| own.amount.input > 0) else {
+        return false;
+    };
+    let (own, mut all, mut strays) = (Tokens::of(own), Tokens::default(), BTreeMap::<_, Tokens>::new());
+    let mut has_other_agent = false;
+    for node in trace.recent_usage().filter(|&node| trace[sum].facts.is_spanning(&trace[node].facts)) {
+        let counts = |usage: &&Usage| {
             usage.may_be_call() && matches!(usage.counting, Counting::Counted | Counting::Undecided)
         };
-        trace[*node].facts.usage.as_deref().is_some_and(counts)
-            && trace[sum].facts.is_spanning(&trace[*node].facts)
+        let Some(call) = trace[node].facts.usage.as_deref().filter(counts).map(Tokens::of) else { continue };
+        if call == own {
+            return true;
+        }
+        all = all.plus(call);
+        let agent = trace.ancestors(node).find(|&above| trace[above].facts.role == Role::Agent);
+        has_other_agent |= agent.is_some_and(|agent| trace.upwards(sum).all(|above| above != agent));
+        if trace.top(node) != trace.top(sum) {
+            strays.entry(trace.top(node)).and_modify(|group| *group = group.plus(call)).or_insert(call);
+        }
+    }
+    // Agents that are given one prompt have equal inputs, so there the outputs must agree too.
+    let agrees = |calls: Tokens| {
+        calls.input == own.input && (!has_other_agent || calls.output.abs_diff(own.output) <= own.output / 10)
     };
-    let top = |node| trace.upwards(node).last();
-    let calls = trace.recent_usage().filter(is_call);
-    adds_up(own, usage_of(trace, calls.clone()))
-        || adds_up(own, usage_of(trace, calls.clone().filter(|&call| top(call) != top(sum))))
-        || usage_of(trace, calls)
-            .any(|call| (call.amount.input, call.amount.output) == (own.amount.input, own.amount.output))
+    let groups: Vec<_> = strays.into_values().collect();
+    agrees(all)
+        || agrees(groups.iter().copied().fold(Tokens::default(), Tokens::plus))
+        || groups.contains(&own)
+        || own.is_sum_of_some(&groups)
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Tokens {
+    input: u64,
+    output: u64,
+}
+
+impl Tokens {
+    /// The subsets of more would be slow to try, and one might add up by chance.
+    const MAX_PARTS: usize = 12;
+
+    fn of(usage: &Usage) -> Self {
+        Self { input: usage.amount.input, output: usage.amount.output }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self {
+            input: self.input.saturating_add(other.input),
+            output: self.output.saturating_add(other.output),
+        }
+    }
+
+    fn is_sum_of_some(self, parts: &[Self]) -> bool {
+        let mut sums = vec![Self::default()];
+        for &part in parts.iter().filter(|_| parts.len() <= Self::MAX_PARTS) {
+            let more: Vec<_> =
+                sums.iter().map(|sum| sum.plus(part)).filter(|sum| sum.input <= self.input).collect();
+            sums.extend(more);
+        }
+        sums.contains(&self)
+    }
 }
 
 fn adds_up<'a>(sum: &Usage, calls: impl Iterator<Item = &'a Usage>) -> bool {
