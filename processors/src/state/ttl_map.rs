@@ -229,6 +229,12 @@ impl<V: Stored> TtlMap<V> {
     /// Finds or makes the key's slot, and makes it the newest of its tier.
     fn place(&mut self, key: u64, rank: u8, expires: Seconds) -> u32 {
         let found = self.find(key);
+        // Within one second it would not move far, and its neighbours are slow to reach.
+        if let Some(at) =
+            found.filter(|&at| (self.slot(at).rank, self.slot(at).expires) == (Some(rank), expires))
+        {
+            return at;
+        }
         found.into_iter().for_each(|at| self.unlink(at));
         let at = found.unwrap_or_else(|| self.allocate(key));
         let slot = self.slot_mut(at);

@@ -35,9 +35,8 @@ pub fn lacks_calls(correlation: &Correlation, span: SpanRef) -> bool {
     let is_reached = below
         .try_fold(0, |sum: u64, input| Some(sum.saturating_add(input)).filter(|sum| *sum < own))
         .is_none();
-    !(is_reached && repeats_work_below(trace, span.node, own))
-        && !is_counted_above(trace, span.node)
-        && !adds_up_elsewhere(trace, span.node)
+    let is_accounted_for = is_reached && repeats_work_below(trace, span.node, own);
+    !is_accounted_for && !is_counted_above(trace, span.node) && !adds_up_elsewhere(trace, span.node)
 }
 
 /// Whether a span's usage is counted below it, above it, or in a part of its trace that is forgotten.
