@@ -37,7 +37,8 @@ const UNROOTED: Tier = Tier { rank: 4, lifetime: FINISHED.lifetime };
 
 /// Smaller traces are as quickly unpacked again as found.
 const WORTH_CACHING: u32 = 48;
-const CACHED_NODES: usize = 1 << 15;
+/// One node is cached for so many bytes of the budget, which makes about a tenth of it.
+const BYTES_FOR_A_CACHED_NODE: usize = 2048;
 /// How far back a restart looks for calls whose copies may still come.
 const PEER_SECONDS: Seconds = 600;
 
@@ -164,7 +165,7 @@ impl TraceMemory {
         self.touched.shrink_to(1024);
         self.unpacked.truncate(1024);
         SPARE.set((std::mem::take(&mut self.unpacked), std::mem::take(&mut self.touched)));
-        self.cache.trim();
+        self.cache.trim(self.limits.max_memory / BYTES_FOR_A_CACHED_NODE);
     }
 
     fn pack(&mut self, at: usize, tier: Tier) {
@@ -272,13 +273,13 @@ impl Cache {
     }
 
     /// Drops the least recently used, but not the last request's if they are few.
-    fn trim(&mut self) {
-        if self.nodes > CACHED_NODES && self.traces.len() > 4 {
+    fn trim(&mut self, max_nodes: usize) {
+        if self.nodes > max_nodes && self.traces.len() > 4 {
             let mut by_age: Vec<_> = self.traces.iter().map(|(&key, &(used, _))| (used, key)).collect();
             by_age.sort_unstable();
             by_age.truncate(by_age.len() - 4);
             for (_, key) in by_age {
-                if self.nodes > CACHED_NODES * 3 / 4 {
+                if self.nodes > max_nodes * 3 / 4 {
                     self.take(key);
                 }
             }

@@ -43,7 +43,12 @@ impl Packed {
     }
 
     pub fn splice(&mut self, offset: usize, tail: &[u8]) {
-        self.0 = [self.0.get(..offset).unwrap_or_default(), tail].concat().into();
+        // The allocator mostly grows a large block in place, so a large trace is not copied each time.
+        let mut bytes = std::mem::take(&mut self.0).into_vec();
+        bytes.truncate(if offset <= bytes.len() { offset } else { 0 });
+        bytes.reserve_exact(tail.len());
+        bytes.extend_from_slice(tail);
+        self.0 = bytes.into();
     }
 
     pub fn write_splice(out: &mut Vec<u8>, offset: usize, tail: &[u8]) {
