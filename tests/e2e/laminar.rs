@@ -84,10 +84,9 @@ fn view(backend: &Backend) -> BTreeMap<String, Trace> {
 
 fn shown(processors: &str, exporter: &str, requests: &[Request]) -> BTreeMap<String, Trace> {
     let backend = Backend::start();
-    let yaml = Yaml {
-        processors: processors.into(),
-        ..Yaml::default().and("laminar", &backend, &format!("api_key: k, {exporter}"))
-    };
+    // One request at a time, since Laminar names a trace by the request that it gets last.
+    let exporter = format!("api_key: k, sending_queue: {{num_consumers: 1}}, {exporter}");
+    let yaml = Yaml { processors: processors.into(), ..Yaml::default().and("laminar", &backend, &exporter) };
     let mut spanway = Home::with(yaml).set("LMNR_USER_ID", "default-user").start();
     requests.iter().for_each(|request| spanway.send(request));
     spanway.stop();
