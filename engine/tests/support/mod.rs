@@ -10,6 +10,9 @@ use spanway_model::{Batch, MaxDepth, Signal};
 use spanway_processors::{Chain, ChainConfig};
 use spanway_queue::{Kind, Record};
 
+/// When the oldest golden files were recorded. Every test begins then.
+pub const RECORDED_AT: Duration = Duration::from_secs(1_799_077_284);
+
 pub struct Host {
     chain: Chain,
     engine: Engine,
@@ -20,7 +23,7 @@ pub struct Host {
 
 impl Host {
     pub fn new(config: &ChainConfig) -> Self {
-        let (chain, now) = (Chain::new(config).unwrap(), Duration::from_secs(1_799_077_284));
+        let (chain, now) = (Chain::new(config).unwrap(), RECORDED_AT);
         Self { engine: Engine::new(&chain), chain, now, log: Vec::new(), output: Vec::new() }
     }
 

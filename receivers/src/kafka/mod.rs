@@ -16,6 +16,8 @@ mod member;
 mod owned;
 #[cfg(feature = "kafka")]
 mod partition;
+#[cfg(any(test, feature = "kafka"))]
+mod pointer;
 #[cfg(feature = "kafka")]
 mod state;
 

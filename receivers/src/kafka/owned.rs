@@ -12,7 +12,8 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::member::{Consumer, Member};
 use super::partition::{Partition, Record, Start};
-use super::state::{Pointer, StateTopic, TIMEOUT};
+use super::pointer::Pointer;
+use super::state::{StateTopic, TIMEOUT};
 use crate::meters::Meters;
 
 /// How long a missing piece of state may be put down to a broker that is catching up.

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use spanway_model::{Mark, Shard};
 
-use super::state::Pointer;
+use super::pointer::Pointer;
 use crate::meters::Meters;
 
 /// Changes may add up to this, and to twice the whole state, before the whole is written again.
@@ -66,7 +66,7 @@ impl Partition {
             items: 0,
             has_news: matches!(start, Start::End(_)),
             checkpoint: None,
-            pointer: Pointer::for_new_owner(),
+            pointer: Pointer::for_new_owner(fastrand::u64(..)),
             written: None,
             inherited,
         }

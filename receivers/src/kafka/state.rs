@@ -4,8 +4,6 @@
 //! not know it yet can overwrite nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
@@ -18,52 +16,11 @@ use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use spanway_settings::kafka::{Cluster, Reporter, check_topic};
 
-const PIECE_LEN: usize = 512 << 10;
+use super::pointer::{PIECE_LEN, Pointer};
+
 /// So many pieces are written at a time.
 const PIECES_IN_FLIGHT: usize = 32;
 pub const TIMEOUT: Duration = Duration::from_secs(10);
-const FORMAT: &str = "spanway-state-2";
-/// Its records are of kinds that are still read.
-const OLDER_FORMAT: &str = "spanway-state-1";
-
-/// The pieces that make up one state. It is stored as the metadata of the committed offset.
-#[derive(Clone, PartialEq)]
-pub struct Pointer {
-    owner: u64,
-    pub pieces: Range<u64>,
-}
-
-impl Pointer {
-    pub fn for_new_owner() -> Self {
-        Self { owner: fastrand::u64(..), pieces: 0..0 }
-    }
-
-    /// `None` for another program's metadata.
-    pub fn parse(metadata: &str) -> Option<Self> {
-        let mut words = metadata.split(' ');
-        words.next().filter(|format| [FORMAT, OLDER_FORMAT].contains(format))?;
-        let mut number = || words.next()?.parse().ok();
-        Some(Self { owner: number()?, pieces: number()?..number()? })
-    }
-
-    /// The pointer once `state` has been written after these pieces, or in their place.
-    pub fn after(&self, state: &[u8], is_whole: bool) -> Self {
-        let Range { start, end } = self.pieces;
-        let added = state.len().div_ceil(PIECE_LEN) as u64;
-        Self { owner: self.owner, pieces: if is_whole { end } else { start }..end + added }
-    }
-
-    pub fn keys(&self, partition: i32, pieces: Range<u64>) -> impl Iterator<Item = String> + use<> {
-        let owner = self.owner;
-        pieces.map(move |piece| format!("{partition}/{owner}/{piece}"))
-    }
-}
-
-impl fmt::Display for Pointer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{FORMAT} {} {} {}", self.owner, self.pieces.start, self.pieces.end)
-    }
-}
 
 pub struct Settings {
     name: String,
