@@ -11,17 +11,18 @@
 //!
 //! A span is asked again only when something near it changes, so waiting costs no time.
 
+mod conclude;
+
 use std::ops::Index;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-
 use spanway_model::SpanId;
 
 use crate::dialect::Role;
 use crate::facts::Entry;
 use crate::state::format_1;
-use crate::traces::{Node, Presence, Stored, Trace, TraceMemory, TraceRef, Waiting};
+use crate::traces::{Node, Stored, Trace, TraceMemory, TraceRef, Waiting};
 use crate::{Chain, Facts, Millis, SpanRef, State, Tables, Verdict};
 
 /// Released at once, so that the lock is never held for long.
@@ -265,66 +266,6 @@ impl Correlation<'_> {
         if (usage.is_some() || *role == Role::Agent) && self.trace(span.trace).waiting > 0 {
             self.ask_ancestors(span);
         }
-    }
-
-    /// Hands out the verdicts, and parks the request's spans that have none.
-    fn conclude(&mut self, fresh: &[SpanRef], park: &mut dyn FnMut(usize) -> Place) -> Decisions {
-        let mut decisions = Decisions { verdicts: Vec::with_capacity(fresh.len()), released: Vec::new() };
-        // Where each verdict went, for any later delivery of the same span.
-        let mut given: Vec<Option<Result<usize, usize>>> = vec![None; self.verdicts.len()];
-        for (at, span) in std::mem::take(&mut self.leaving).into_iter().enumerate() {
-            for place in self.mark_sent(span) {
-                let verdict = self.take_verdict(at, given[at], &decisions);
-                given[at] = Some(Err(decisions.released.len()));
-                decisions.released.push((place, verdict));
-            }
-            if !self[span].turn.is_fresh {
-                *self.trace_mut(span.trace).turn(span.node) = Default::default();
-            }
-        }
-        for (index, &span) in fresh.iter().enumerate() {
-            let verdict = self[span].turn.verdict.map(|at| at as usize).map(|at| {
-                let verdict = self.take_verdict(at, given[at], &decisions);
-                given[at] = Some(Ok(index));
-                verdict
-            });
-            if let (None, Some(waiting)) = (&verdict, &mut self.edit(span).waiting) {
-                waiting.places.push(park(index));
-            }
-            decisions.verdicts.push(verdict);
-        }
-        fresh.iter().for_each(|&span| *self.trace_mut(span.trace).turn(span.node) = Default::default());
-        decisions
-    }
-
-    #[inline]
-    fn take_verdict(
-        &mut self,
-        at: usize,
-        given: Option<Result<usize, usize>>,
-        decisions: &Decisions,
-    ) -> Verdict {
-        let earlier = || match given? {
-            Ok(index) => decisions.verdicts[index].as_ref(),
-            Err(index) => Some(&decisions.released[index].1),
-        };
-        self.verdicts[at].take().or_else(|| earlier().map(Verdict::repeated)).unwrap_or_default()
-    }
-
-    /// Gives the places where it was parked.
-    #[inline]
-    fn mark_sent(&mut self, span: SpanRef) -> Vec<Place> {
-        let stored = self.edit(span);
-        stored.presence = Presence::Sent;
-        stored.facts.drop_details();
-        let Some(waiting) = stored.waiting.take() else { return Vec::new() };
-        self.memory.set_awaiting(span, waiting.awaits, None);
-        let trace = self.trace_mut(span.trace);
-        trace.waiting -= 1;
-        if trace.waiting == 0 {
-            trace.head_mut().deadline = None;
-        }
-        waiting.places
     }
 }
 
