@@ -78,7 +78,7 @@ impl Turn {
         self.records.is_empty() && self.arrivals.is_empty() && self.departures.is_empty()
     }
 
-    /// `log` has the parked spans that are no longer in memory.
+    /// `log` has the parked spans that are not in memory.
     pub fn finish(self, chain: &Chain, log: Option<&Log>, observer: Option<&dyn Observer>) -> Commit {
         let mut commit = Commit { records: self.records, ..Commit::default() };
         // First, since this turn and later ones may be waiting for them.

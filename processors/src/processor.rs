@@ -117,7 +117,7 @@ pub trait Processor: Any + Send + Sync {
         None
     }
 
-    /// Fills in the verdicts of the spans that wait no longer.
+    /// Fills in the verdicts of the spans that are about to be sent.
     fn correlate(&self, _: &mut Correlation, _leaving: &[SpanRef]) {}
 
     /// Called a few times a second, and at shutdown.

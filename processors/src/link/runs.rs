@@ -116,9 +116,5 @@ fn nesting(trace: &Trace, span: SpanRef) -> Nesting {
 
 /// Whether a call that began during the agent span is below some span that has not come.
 fn may_own_strays(trace: &Trace, span: SpanRef) -> bool {
-    let top = |node| trace.top(node);
-    let is_stray = |node| trace[top(node)].is_missing() && top(node) != top(span.node);
-    let own = &trace[span.node].facts;
-    trace.has_open_ends()
-        && trace.recent_work().any(|node| own.is_spanning(&trace[node].facts) && is_stray(node))
+    trace.has_open_ends() && trace.recent_work().any(|node| trace.may_be_below(node, span.node))
 }

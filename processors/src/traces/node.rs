@@ -72,7 +72,7 @@ pub struct Turn {
     /// It is in this request.
     pub is_fresh: bool,
     pub is_queued: bool,
-    /// Set once it waits no longer.
+    /// Set once it may be sent.
     pub verdict: Option<u32>,
 }
 

@@ -222,6 +222,14 @@ impl Trace {
         self.upwards(id).last().unwrap_or(id)
     }
 
+    /// Whether `lower` began during `upper`, and a span that has not come may yet join the two.
+    pub fn may_be_below(&self, lower: NodeId, upper: NodeId) -> bool {
+        self[upper].facts.is_spanning(&self[lower].facts) && {
+            let top = self.top(lower);
+            self[top].is_missing() && top != self.top(upper)
+        }
+    }
+
     /// The latest nodes that have usage. The bound keeps a huge trace from taking quadratic time.
     pub fn recent_usage(&self) -> impl Iterator<Item = NodeId> + Clone {
         self.with_usage.iter().rev().take(RECENT).copied()

@@ -64,12 +64,6 @@ pub fn decide(correlation: &mut Correlation, span: SpanRef) {
 pub fn may_prove_related(correlation: &Correlation, span: SpanRef) -> bool {
     let (trace, facts) = (correlation.trace(span.trace), correlation.facts(span));
     let Some(usage) = facts.usage.as_deref() else { return false };
-    let top = |node| trace.top(node);
-    let may_be_below = |lower, upper| {
-        trace[upper].facts.is_spanning(&trace[lower].facts)
-            && trace[top(lower)].is_missing()
-            && top(lower) != top(upper)
-    };
     let limit = if trace.head().is_pinned { usize::MAX } else { RECENT_CALLS };
     trace.recent_usage().take(limit).filter(|&other| other != span.node).any(|other| {
         let Some(theirs) = trace[other].facts.usage.as_deref() else { return false };
@@ -78,8 +72,8 @@ pub fn may_prove_related(correlation: &Correlation, span: SpanRef) -> bool {
         let is_counted_sum = theirs.is_counted() && theirs.claim == Claim::Sum;
         let is_named = usage.call.response.is_some() && usage.call.response == theirs.call.response;
         !is_named
-            && ((is_twin || is_counted_sum) && may_be_below(span.node, other)
-                || is_twin && may_be_below(other, span.node))
+            && ((is_twin || is_counted_sum) && trace.may_be_below(span.node, other)
+                || is_twin && trace.may_be_below(other, span.node))
     })
 }
 

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use super::facts::{Claim, Counting, Usage};
 use crate::dialect::Role;
-use crate::traces::{Node, NodeId, Trace};
+use crate::traces::{NodeId, Trace};
 use crate::{Correlation, SpanRef};
 
 pub fn decide(correlation: &mut Correlation, span: SpanRef) {
@@ -43,9 +43,7 @@ pub fn lacks_calls(correlation: &Correlation, span: SpanRef) -> bool {
 pub fn is_covered(correlation: &Correlation, span: SpanRef) -> bool {
     let (trace, facts) = (correlation.trace(span.trace), correlation.facts(span));
     let Some(own) = facts.usage.as_deref() else { return false };
-    // What a tool does is not part of the model call that asked for it.
-    let enters = |node: &Node| node.facts.role != Role::Tool;
-    let mut below = usage_of(trace, trace.below(span.node, enters));
+    let mut below = usage_outside_tools(trace, span.node);
     let repeats_below = match own.claim {
         Claim::Sum => repeats_work_below(trace, span.node, own.amount.input),
         Claim::Likely => below.next().is_some(),
@@ -64,7 +62,7 @@ fn repeats_work_below(trace: &Trace, sum: NodeId, input: u64) -> bool {
         all().filter(|usage| usage.is_counted()).map(|usage| usage.amount.input).fold(0, u64::saturating_add)
     };
     all().any(|usage| usage.claim != Claim::Sum || usage.counting == Counting::Repeats)
-        || usage_of(trace, trace.below(sum, |node| node.facts.role != Role::Tool)).next().is_some()
+        || usage_outside_tools(trace, sum).next().is_some()
         || (all().next().is_some() && (input / 2..=input).contains(&subagents()))
 }
 
@@ -155,6 +153,11 @@ impl Tokens {
 fn adds_up<'a>(sum: &Usage, calls: impl Iterator<Item = &'a Usage>) -> bool {
     sum.amount.input > 0
         && calls.map(|call| call.amount.input).fold(0, u64::saturating_add) == sum.amount.input
+}
+
+/// The usage below a span. What a tool does is not part of the work that asked for it.
+fn usage_outside_tools(trace: &Trace, top: NodeId) -> impl Iterator<Item = &Usage> {
+    usage_of(trace, trace.below(top, |node| node.facts.role != Role::Tool))
 }
 
 fn usage_of(trace: &Trace, nodes: impl Iterator<Item = NodeId>) -> impl Iterator<Item = &Usage> {
